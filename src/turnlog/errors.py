@@ -1,0 +1,61 @@
+"""What can go wrong, split by remedy. A torn tail is normal, so it is reported and not raised."""
+
+from __future__ import annotations
+
+
+class TurnlogError(Exception):
+    """The base of every error that turnlog raises."""
+
+
+class UsageError(TurnlogError, ValueError):
+    """The caller asked for something that cannot be done. The log is as it was."""
+
+
+class SessionNotFoundError(UsageError, LookupError):
+    """The store holds no session with this id."""
+
+
+class SessionExistsError(UsageError):
+    """The store already holds a session with this id."""
+
+
+class SessionLockedError(TurnlogError):
+    """Another writer, here or in another process, has the session."""
+
+
+class CorruptLogError(TurnlogError):
+    """Stored data is damaged in a way that no crash explains."""
+
+    def __init__(self, session: str, place: str, cause: str) -> None:
+        super().__init__(session, place, cause)
+        self.session = session
+        self.place = place
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return (
+            f"session {self.session!r} is damaged at {self.place}: {self.cause}. "
+            f"Nothing was changed. {command('verify', self.session)} lists its faults, "
+            f"and {command('cat', self.session)} prints what can still be read."
+        )
+
+
+class UnsupportedFormatError(TurnlogError):
+    """The log may be perfectly sound, but this release cannot read it or cannot write to it."""
+
+
+class AttachmentError(TurnlogError):
+    """An image or file that a log cites is missing, or is not what the log says."""
+
+
+class StorageError(TurnlogError, OSError):
+    """The disk or the database failed. What was not stored is still queued, in order."""
+
+
+def command(name: str, session: str) -> str:
+    """Spell a command for an error message, safe to paste into a shell whatever the id."""
+    import shlex
+
+    if not session.isprintable():
+        return f"`turnlog {name} ID`"
+    return f"`turnlog {name} {'-- ' if session.startswith('-') else ''}{shlex.quote(session)}`"

@@ -1,0 +1,130 @@
+"""One row to one line of JSON, and back.
+
+msgspec does the work, except on lone surrogates. JavaScript writes those whenever it cuts an emoji
+in half, and msgspec can neither read nor write one. Such lines go through the standard library,
+here and nowhere else.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NoReturn
+
+import msgspec
+
+from turnlog.log.events import Event, Row, Run
+from turnlog.log.faults import Breach, require
+from turnlog.log.values import MAX_NESTING, is_count
+
+MAX_LINE = 64 << 20
+_MAX_DEPTH = MAX_NESTING + 10  # A caller's value, and the envelope and message around it.
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder().decode
+_decode_event = msgspec.json.Decoder(Event).decode
+_decode_run = msgspec.json.Decoder(Run).decode
+
+
+class OverLimit(Breach):
+    """No crash makes a line this long or this deep, so it is never taken for a torn one."""
+
+
+def encode(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        text = json.dumps(value, default=_fields, ensure_ascii=False, separators=(",", ":"))
+        return text.encode("utf-8", "backslashreplace")
+
+
+def decode(line: bytes) -> Any:
+    try:
+        value = _decode(line)
+    except RecursionError:
+        _too_deep()
+    except ValueError:
+        value = _decode_as_javascript(line)
+    check_nesting(line, value)
+    return value
+
+
+def decode_row(line: bytes) -> Row:
+    try:
+        row: Row = _decode_run(line) if b'"seq0"' in line[:48] else _decode_event(line)
+    except (ValueError, RecursionError):
+        row = row_from_json(decode(line))
+    if isinstance(row, Run):
+        _check_run(row)
+    elif len(line) > 2 * _MAX_DEPTH:
+        check_nesting(line, [row.data, row.surface_op, row.source_seqs])
+    return row
+
+
+def row_from_json(value: Any) -> Row:
+    if type(value) is dict:  # To JavaScript, 1.0 is the integer 1.
+        value = value | {k: int(v) for k, v in value.items() if k != "data" and is_count(v)}
+    try:
+        if type(value) is dict and "seq0" in value:
+            return msgspec.convert(value, Run)
+        return msgspec.convert(value, Event)
+    except ValueError as error:
+        raise Breach(f"it is not an event ({str(error)[:200]})") from None
+
+
+def check_length(size: int) -> None:
+    if size > MAX_LINE:
+        raise OverLimit(f"a line is over the limit of {MAX_LINE >> 20} MiB")
+
+
+def check_nesting(line: bytes, value: Any) -> None:
+    # Counting brackets clears nearly every line without a walk.
+    if line.count(b"{") + line.count(b"[") <= _MAX_DEPTH:
+        return
+    level = [value]
+    for _ in range(_MAX_DEPTH):
+        members = (m for v in level for m in (v.values() if type(v) is dict else v))
+        level = [member for member in members if type(member) in (dict, list)]
+        if not level:
+            return
+    _too_deep()
+
+
+def _too_deep() -> NoReturn:
+    raise OverLimit(f"a value is nested over the limit of {MAX_NESTING} levels") from None
+
+
+def _check_run(run: Run) -> None:
+    deltas = run.data
+    if run.type == "tool-call-chunks":
+        whole = deltas.texts is None and deltas.id is not None
+    else:
+        whole = deltas.args is None and deltas.id is None and deltas.name is None
+    require(whole and len(deltas.pieces) == len(deltas.dt) + 1, "its packed chunks are malformed")
+
+
+def _decode_as_javascript(line: bytes) -> Any:
+    try:
+        return json.loads(line.decode(errors="replace"), parse_float=_number, parse_constant=_nan)
+    except RecursionError:
+        _too_deep()
+    except ValueError as error:
+        raise Breach(f"it is not JSON ({error})") from None
+
+
+def _number(text: str) -> float:
+    number = float(text)
+    if number - number != 0:
+        _nan(text[:20])
+    return number
+
+
+def _nan(text: str) -> NoReturn:
+    raise ValueError(f"{text} is not a finite number")
+
+
+def _fields(value: msgspec.Struct) -> dict[str, Any]:
+    return {
+        field.encode_name: member
+        for field in msgspec.structs.fields(value)
+        if (member := getattr(value, field.name)) is not field.default
+    }

@@ -1,0 +1,127 @@
+"""A dialect: all that sets one generation apart. No other code asks which version it has.
+
+The folds and the rules know only the v4 shape. A dialect *lifts* what it stores into that shape,
+and one that we write also *lowers* it again, and builds the few events that differ in more than
+their spelling.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from msgspec import Struct, structs
+
+from turnlog.formats import catalogue, shapes
+from turnlog.log.events import OWN_PREFIX, ROLES, Draft, Event, Row, Run
+from turnlog.log.faults import Breach, require
+from turnlog.log.header import Header
+from turnlog.log.state import State
+from turnlog.log.values import Json, as_object
+
+
+class UnknownType(Breach):
+    """An event that may matter, and that we cannot interpret."""
+
+
+class Ending(Struct, frozen=True):
+    """How a model call ended. Its content is what the attempt's deltas add up to."""
+
+    source: Json
+    finish: Json
+    usage: Json | None = None
+    interrupted: bool = False
+
+
+class Dialect:
+    """Reads one generation. This base class reads the ones that lie between v0 and v4."""
+
+    checked_on_load = False
+    """Whether DSH holds this generation to the rules whenever it opens one."""
+
+    def __init__(self, version: int, types: frozenset[str]) -> None:
+        self.version = version
+        self.types = types
+
+    def normalise(self, rows: Iterable[Row], header: Header) -> Iterable[Row]:
+        """The stored rows, still in this generation's shape, with no legacy form left."""
+        return rows
+
+    def lift(self, row: Row) -> Row:
+        if isinstance(row, Run):
+            require("assistant/chunk" in self.types, "this generation has no packed rows")
+            return row
+        if row.type not in self.types:
+            if not row.ignorable:
+                raise UnknownType(f"the event type {row.type!r:.80} is unknown and not ignorable")
+            if row.type.startswith(OWN_PREFIX):
+                return row
+            return structs.replace(row, type=OWN_PREFIX + row.type)
+        if type(row.data) is not dict:
+            raise Breach("its data is not an object")
+        return self._lift_known(row)
+
+    def _lift_known(self, event: Event) -> Event:
+        kind, data, op = event.type, event.data, event.surface_op
+        if kind not in ROLES:
+            renamed = catalogue.RENAMED_IN_V3.get(kind)
+            return structs.replace(event, type=renamed) if renamed else event
+        if kind == "user/message":
+            data = shapes.lift_source(data)
+        elif kind != "assistant/message":
+            lift = shapes.lift_result if kind == "tool/result" else shapes.lift_source
+            data = data | {"message": lift(as_object(data.get("message")))}
+        if isinstance(op, dict) and self.version < 3:
+            require("startSeq" not in op, "a replacement in this generation has start and end")
+            op = shapes.rename_keys(op, {"start": "startSeq", "end": "endSeq"})
+        return Event(kind, event.seq, event.time, data, op, event.source_seqs, event.ignorable)
+
+    def check(self, state: State, row: Row) -> None:
+        """The rules of this generation alone, for a row as it is stored."""
+
+    def check_end(self, header: Header, state: State) -> None:
+        if header.seed_length is not None:
+            require(header.seed_length <= state.next_seq, "it is shorter than its seedLength")
+        elif header.seeded != (state.lifecycle.inherited is not None):
+            raise Breach("the header and the log disagree on whether events were inherited")
+
+    def inherited(self, header: Header, state: State) -> int:
+        """How many of the log's first events came from its parent."""
+        return header.seed_length or state.lifecycle.inherited or 0
+
+
+class WritableDialect(Dialect, ABC):
+    """A generation that we write. Builders return the v4 shape unless only this one has it."""
+
+    @abstractmethod
+    def lower(self, draft: Draft) -> Draft:
+        """The draft as this generation stores it. One that is so already passes unchanged."""
+
+    @abstractmethod
+    def system(self, state: State, prompt: str | None) -> list[Draft]:
+        """What opens a step so that `prompt` is in force. None leaves it unchanged."""
+
+    @abstractmethod
+    def request(self, header: Json, prompt: str | None) -> Json:
+        """A request header, with the prompt in it if this is where the generation keeps that."""
+
+    @abstractmethod
+    def deltas(self, run: Run, pack: bool) -> list[Row]:
+        """The rows that store a run of deltas."""
+
+    @abstractmethod
+    def reply(self, state: State, ending: Ending, content: list[Json] | None) -> list[Draft]:
+        """What ends a model call, which has left no message if `content` is None."""
+
+    @abstractmethod
+    def fork(self, state: State) -> list[Event]:
+        """What follows the inherited events in a fork of a log that has reached `state`."""
+
+    @staticmethod
+    def _reply_data(state: State, ending: Ending, message: Json) -> Json:
+        data = state.lifecycle.here() | {"message": message}
+        if ending.usage is not None:
+            data["usage"] = ending.usage
+        if ending.interrupted:
+            data["interrupted"] = True
+        return data

@@ -1,0 +1,145 @@
+"""zstd frames: one for the header, then one for each batch, each with its own checksum.
+
+The library would read a file of frames as one stream and pass over a torn tail in silence. So we
+walk the frame and block headers ourselves, and hand it one frame at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+import zstandard
+from msgspec import Struct
+
+from turnlog.formats.codec import OverLimit
+from turnlog.log.faults import Breach
+
+MAGIC = b"\x28\xb5\x2f\xfd"
+MAX_EXPANSION = 1 << 30
+
+_MAX_BLOCKS = 1 << 16
+_BLOCK_BYTES = 128 << 10
+_BLOCKS_AT_ONCE = 64
+_MAX_FALSE_STARTS = 100
+_SEARCH_BYTES = 1 << 20
+_UNWRITTEN = bytes(16)
+"""Pages that a power cut kept from the disk read back as zeros."""
+
+
+def compressor() -> zstandard.ZstdCompressor:
+    return zstandard.ZstdCompressor(write_checksum=True)
+
+
+class Frame(Struct, gc=False):
+    """Where a frame lies. Nothing in it has been checked yet."""
+
+    start: int
+    blocks: list[int]
+    """The offset at which each whole block ends."""
+    end: int | None = None
+    """None if the bytes run out, or stop making sense, before the frame does."""
+
+
+class Frames:
+    """Reads the first `size` bytes of a stream, which a live writer may be making longer."""
+
+    def __init__(self, stream: BinaryIO, size: int) -> None:
+        self.size = size
+        self._stream = stream
+        self._zstd = zstandard.ZstdDecompressor()
+
+    def read(self, start: int, end: int) -> bytes:
+        self._stream.seek(start)
+        return self._stream.read(max(0, min(end, self.size) - start))
+
+    def at(self, start: int) -> Frame:
+        frame = Frame(start, [])
+        head = self.read(start, start + 5)
+        if len(head) < 5 or head[:4] != MAGIC or head[4] & 0x18:
+            return frame
+        flags = head[4]
+        single_segment = flags >> 5 & 1
+        offset = start + 6 - single_segment
+        offset += (0, 1, 2, 4)[flags & 3] + (single_segment, 2, 4, 8)[flags >> 6]
+        while len(frame.blocks) < _MAX_BLOCKS:
+            block = int.from_bytes(self.read(offset, offset + 3), "little")
+            kind, length = block >> 1 & 3, block >> 3
+            offset += 3 + (1 if kind == 1 else length)
+            if not block or kind == 3 or length > _BLOCK_BYTES or offset > self.size:
+                return frame
+            frame.blocks.append(offset)
+            if block & 1:
+                end = offset + (flags & 4)
+                frame.end = end if end <= self.size else None
+                return frame
+        raise OverLimit(f"a frame is over the limit of {_MAX_BLOCKS:,} blocks")
+
+    def text(self, frame: Frame) -> Iterable[bytes]:
+        """A frame's content in pieces. Raises, before giving any, unless all of it is sound."""
+        if frame.end is None:
+            raise Breach("a frame is broken or cut short")
+        if len(frame.blocks) <= _BLOCKS_AT_ONCE:
+            return list(self._decode(frame.start, [frame.end]))
+        # Too big to hold, so it is decoded twice: first only to reach the checksum.
+        ends = [*frame.blocks[:-1], frame.end]
+        for _ in self._decode(frame.start, ends):
+            pass
+        return self._decode(frame.start, ends)
+
+    def salvage(self, frame: Frame) -> Iterator[bytes]:
+        """The whole blocks of a frame that was cut short. No checksum vouches for them."""
+        start, ends = frame.start, []
+        for end in frame.blocks if frame.end is None else ():
+            if _UNWRITTEN in (block := self.read(start, end)) or block.endswith(b"\0\0"):
+                break
+            ends.append(start := end)
+        try:
+            yield from self._decode(frame.start, ends)
+        except OverLimit:
+            raise
+        except Breach:
+            return
+
+    def is_torn(self, frame: Frame) -> bool:
+        """Whether a crash during the last write explains this bad frame."""
+        if frame.end is not None and not self._has_unwritten_bytes(frame.start, frame.end):
+            return False
+        return self.next_good(frame.start + 1) is None
+
+    def next_good(self, offset: int) -> int | None:
+        """The start of the first sound frame from `offset` on."""
+        for tries, start in enumerate(self._find(MAGIC, offset, self.size)):
+            if tries == _MAX_FALSE_STARTS:
+                raise OverLimit(f"over {_MAX_FALSE_STARTS} frames in a row are broken")
+            try:
+                # Stray bytes can pass for an empty frame, which has no checksum to fail.
+                if any(self.text(self.at(start))):
+                    return start
+            except OverLimit:
+                raise
+            except Breach:
+                continue
+        return None
+
+    def _has_unwritten_bytes(self, start: int, end: int) -> bool:
+        return self.read(end - 1, end) == b"\0" or any(self._find(_UNWRITTEN, start, end))
+
+    def _find(self, needle: bytes, start: int, end: int) -> Iterator[int]:
+        for offset in range(start, end, _SEARCH_BYTES):
+            window = self.read(offset, min(end, offset + _SEARCH_BYTES + len(needle) - 1))
+            found = -1
+            while (found := window.find(needle, found + 1)) >= 0:
+                yield offset + found
+
+    def _decode(self, start: int, ends: list[int]) -> Iterator[bytes]:
+        decoder, total = self._zstd.decompressobj(), 0
+        for end in ends:
+            try:
+                piece = decoder.decompress(self.read(start, end))
+            except zstandard.ZstdError as error:
+                raise Breach(f"a frame does not decode ({str(error).split(': ')[-1]})") from None
+            start, total = end, total + len(piece)
+            if total > MAX_EXPANSION:
+                raise OverLimit(f"a frame expands past the limit of {MAX_EXPANSION >> 30} GiB")
+            yield piece

@@ -1,0 +1,273 @@
+"""One pass over a log file: its header, its rows, and whether its end is clean, torn or corrupt.
+
+A torn tail is what a crash during the last write leaves. Anything else that fails to read is
+corruption and raises, because a conversation with a hole in it is a wrong conversation.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, BinaryIO
+
+from msgspec import Struct
+
+from turnlog.errors import CorruptLogError
+from turnlog.formats import codec
+from turnlog.formats.codec import OverLimit
+from turnlog.formats.frames import MAGIC, Frames
+from turnlog.log.events import Row, seq_after
+from turnlog.log.faults import Breach, Fault
+
+_MAX_HEADER = 1 << 20
+_MAX_BLANK_LINES = 1000
+_READ_BYTES = 1 << 18
+
+
+class Position(Struct, frozen=True, array_like=True, gc=False):
+    """A place between two rows, from which a later pass can go on."""
+
+    offset: int = 0
+    seq: int = 0
+
+
+START = Position()
+
+
+class Scan(ABC):
+    """What the two encodings share. Their attributes are final once `rows` is exhausted."""
+
+    def __init__(self, stream: BinaryIO, size: int, session: str) -> None:
+        self.size = size
+        self.end = START
+        """The end of the committed rows. What lies between here and `size` is the torn tail."""
+        self.salvaged = 0
+        """How many bytes of the torn tail's text were good rows. They were yielded too."""
+        self.faults: list[Fault] = []
+        self._stream = stream
+        self._session = session
+        self._seq = 0
+        self._blanks = 0
+
+    @abstractmethod
+    def text(self) -> Iterator[bytes]:
+        """The stored text in pieces, header included, for as long as it can be decoded."""
+
+    @abstractmethod
+    def rows(self, after: Position = START) -> Iterator[Row]: ...
+
+    @abstractmethod
+    def _first_text(self) -> Iterable[bytes]: ...
+
+    def salvage(self) -> Iterator[bytes]:
+        """The text of the good rows in the torn tail."""
+        yield from ()
+
+    def header(self) -> Any:
+        try:
+            text = b""
+            for piece in self._first_text():
+                text += piece
+                line, newline, _ = text.removeprefix(BOM_UTF8).lstrip().partition(b"\n")
+                if newline:
+                    if not text.startswith(line):
+                        self._note("the header", "a BOM or a blank comes before it")
+                    return codec.decode(line)
+                if len(text) > _MAX_HEADER:
+                    raise OverLimit(f"it is over the limit of {_MAX_HEADER >> 20} MiB")
+            raise Breach("it is cut short" if self.size else "the file is empty")
+        except Breach as breach:
+            raise self._corrupt("the header", breach) from None
+
+    def _row(self, line: bytes) -> Row | None:
+        """The next row, or None for a blank line."""
+        try:
+            row = codec.decode_row(line)
+        except Breach:
+            if line.strip():
+                raise
+            self._blanks += 1
+            if self._blanks > _MAX_BLANK_LINES:
+                raise OverLimit(f"over {_MAX_BLANK_LINES:,} lines are blank") from None
+            return None
+        if row.seq != self._seq:
+            how = "rows are missing" if row.seq > self._seq else "two writers shared the log"
+            raise Breach(f"the row has seq {row.seq}: {how}")
+        if self._blanks:
+            self._blanks = 0
+            self._note("between rows", "there are blank lines")
+        self._seq = seq_after(row)
+        return row
+
+    def _note(self, place: str, cause: str) -> None:
+        fault = Fault(place, f"{cause}, which DSH refuses", warning=True)
+        if fault not in self.faults:
+            self.faults.append(fault)
+
+    def _corrupt(self, place: str, cause: object) -> CorruptLogError:
+        return CorruptLogError(self._session, place, str(cause))
+
+    def _here(self, offset: int) -> str:
+        return f"byte {offset:,} (seq {self._seq})"
+
+
+class _Lines:
+    """Cuts pieces of text into lines. Only 0x0A ends one: U+2028 occurs raw."""
+
+    def __init__(self, skip_header: bool) -> None:
+        self.open: list[bytes] = []
+        self.skipped = 0
+        self.skipping = skip_header
+        self._open_size = 0
+
+    def feed(self, piece: bytes) -> list[bytes]:
+        lines = piece.split(b"\n")
+        rest = lines.pop()
+        if lines and self.open:
+            codec.check_length(self._open_size + len(lines[0]))
+            lines[0] = b"".join([*self.open, lines[0]])
+            self.open, self._open_size = [], 0
+        if rest:
+            self.open.append(rest)
+            self._open_size += len(rest)
+            codec.check_length(self._open_size)
+        for count, line in enumerate(lines if self.skipping else (), 1):
+            self.skipped += len(line) + 1
+            if line.removeprefix(BOM_UTF8).strip():
+                self.skipping = False
+                return lines[count:]
+        return [] if self.skipping else lines
+
+
+class PlainScan(Scan):
+    """With no checksums to go by, a bad row is corrupt if a turn ends after it, and else torn."""
+
+    def text(self) -> Iterator[bytes]:
+        return self._pieces(0)
+
+    def rows(self, after: Position = START) -> Iterator[Row]:
+        self._seq, self.end = after.seq, after
+        cutter = _Lines(skip_header=after == START)
+        lines = chain.from_iterable(map(cutter.feed, self._pieces(after.offset)))
+        offset = end = after.offset
+        try:
+            for line in lines:
+                try:
+                    row = self._row(line)
+                except OverLimit:
+                    raise
+                except Breach as breach:
+                    self._require_torn(chain([line], lines), breach)
+                    break
+                offset += len(line) + 1
+                if row is not None:
+                    end = offset
+                    yield row
+        except Breach as breach:
+            raise self._corrupt(self._here(offset + cutter.skipped), breach) from None
+        self.end = Position(end + cutter.skipped, self._seq)
+
+    def _require_torn(self, lines: Iterable[bytes], breach: Breach) -> None:
+        rows = 0
+        for line in lines:
+            if b'"seq' not in line:
+                continue
+            try:
+                value = codec.decode(line)
+            except Breach:
+                continue
+            if type(value) is dict and value.get("type") == "turn/end":
+                raise breach
+            rows += 1
+        if rows:
+            cause = f"{breach}, so {rows} more count as a torn tail"
+            self.faults.append(Fault(f"seq {self._seq}", cause))
+
+    def _first_text(self) -> Iterator[bytes]:
+        self._stream.seek(0)
+        first = self._stream.read(min(self.size, 1024))
+        return chain([first], self._pieces(len(first)))
+
+    def _pieces(self, start: int) -> Iterator[bytes]:
+        for offset in range(start, self.size, _READ_BYTES):
+            self._stream.seek(offset)
+            yield self._stream.read(min(_READ_BYTES, self.size - offset))
+
+
+class FramedScan(Scan):
+    """A bad frame is torn only if no good frame follows it."""
+
+    def __init__(self, stream: BinaryIO, size: int, session: str) -> None:
+        super().__init__(stream, size, session)
+        self._frames = Frames(stream, size)
+
+    def text(self) -> Iterator[bytes]:
+        try:
+            for pieces in self._committed(0):
+                yield from pieces
+            yield from self._frames.salvage(self._frames.at(self._offset))
+        except Breach as breach:
+            raise self._corrupt(f"byte {self._offset:,}", breach) from None
+
+    def rows(self, after: Position = START) -> Iterator[Row]:
+        self._seq = after.seq
+        cutter = _Lines(skip_header=after == START)
+        try:
+            for pieces in self._committed(after.offset):
+                for piece in pieces:
+                    for line in cutter.feed(piece):
+                        if (row := self._row(line)) is not None:
+                            yield row
+                if self._offset == 0 and (self._seq or cutter.open):
+                    self.faults.append(Fault("the header", "rows share its frame"))
+            self.end = Position(self._offset, self._seq)
+            unfinished = sum(map(len, cutter.open))
+            yield from self._salvaged_rows(cutter, unfinished)
+            if unfinished and not self.salvaged:
+                raise Breach("the last row has no end, though its frame is whole")
+        except Breach as breach:
+            raise self._corrupt(self._here(self._offset), breach) from None
+
+    def salvage(self) -> Iterator[bytes]:
+        left = self.salvaged
+        for piece in self._frames.salvage(self._frames.at(self.end.offset)):
+            yield piece[:left]
+            left = max(0, left - len(piece))
+
+    def _committed(self, offset: int) -> Iterator[Iterable[bytes]]:
+        """The text of each sound frame. Leaves `_offset` at the frame in hand, or at the tail."""
+        self._offset = offset
+        while self._offset < self.size:
+            frame = self._frames.at(self._offset)
+            try:
+                pieces = self._frames.text(frame)
+            except OverLimit:
+                raise
+            except Breach:
+                if self._offset and self._frames.is_torn(frame):
+                    return
+                raise
+            yield pieces
+            self._offset = frame.end or self.size
+
+    def _salvaged_rows(self, cutter: _Lines, unfinished: int) -> Iterator[Row]:
+        taken = -unfinished
+        pieces = self._frames.salvage(self._frames.at(self._offset))
+        for line in chain.from_iterable(map(cutter.feed, pieces)):
+            try:
+                row = self._row(line)
+            except OverLimit:
+                raise
+            except Breach:
+                return
+            taken += len(line) + 1
+            if row is not None:
+                self.salvaged = taken
+                yield row
+
+    def _first_text(self) -> Iterable[bytes]:
+        if self.size and self._frames.read(0, len(MAGIC)) != MAGIC:
+            raise Breach("the file is not zstd, whatever its name says")
+        return self._frames.text(self._frames.at(0)) if self.size else ()

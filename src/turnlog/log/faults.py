@@ -1,0 +1,30 @@
+"""A broken rule: raised as a `Breach` where it is found, and reported as a `Fault`."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+
+class Breach(Exception):
+    """Says which rule was broken. Whoever catches it knows whose fault that is."""
+
+
+class Hazard(Breach):
+    """The log is valid in its own generation, but today's DSH will refuse it or break it."""
+
+
+class Fault(Struct, frozen=True):
+    """One thing that is wrong with a stored session."""
+
+    place: str
+    cause: str
+    warning: bool = False
+    """Only a warning: the log is valid, but some DSH release would not open it."""
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.cause}"
+
+
+def require(condition: object, rule: str) -> None:
+    if not condition:
+        raise Breach(rule)

@@ -1,0 +1,125 @@
+"""Where a conversation stands: which turn, step, calls and compaction are open."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from msgspec import Struct, structs
+
+from turnlog.log.events import APPEND, END_SEED, Event
+from turnlog.log.messages import blocks
+from turnlog.log.values import Json, as_count, as_object, as_text
+
+NOT_STARTED = "TOOL_NOT_STARTED"
+OUTCOME_UNKNOWN = "TOOL_OUTCOME_UNKNOWN"
+
+
+class Call(Struct, frozen=True):
+    """A tool call that the model asked for."""
+
+    id: str
+    name: str
+    arguments: str
+    """The model's own text. It is meant to be JSON, and may not be."""
+
+
+class Pending(Struct, frozen=True):
+    """A call that has no result yet."""
+
+    call: Call
+    turn: int
+    step: int
+    started: int | None = None
+    """The seq of its `tool/call`. From then on the tool may have had an effect."""
+
+
+class Bracket(Struct, frozen=True):
+    """A compaction that has started and not ended."""
+
+    start: Json
+    summarised: bool = False
+    crossed: int | None = None
+    """The seq of a turn boundary inside it, which only a later end-seed can excuse."""
+
+
+class Lifecycle(Struct):
+    """The fold. It follows whatever the log says; `rules` judges whether the log may say it."""
+
+    TYPES: ClassVar = frozenset(
+        {
+            *("turn/start", "turn/end", "step/start", "step/end", END_SEED),
+            *("assistant/message", "tool/call", "tool/result"),
+            *("compaction/start", "compaction/summary", "compaction/end"),
+        }
+    )
+
+    turn: int = 0
+    step: int = 0
+    in_turn: bool = False
+    in_step: bool = False
+    pending: dict[str, Pending] = {}
+    unknown: list[Call] = []
+    """Calls whose outcome is unknown. They stay until a turn completes, through any restarts."""
+    compaction: Bracket | None = None
+    inherited: int | None = None
+    """The seq of the last marker that ends an inherited prefix."""
+
+    def apply(self, event: Event) -> None:
+        data = event.data
+        match event.type:
+            case "step/start":
+                self.step, self.in_step = as_count(data.get("step")), True
+            case "step/end":
+                self.in_step, self.pending = False, {}
+            case "assistant/message":
+                self._advertise(data)
+            case "tool/call":
+                if pending := self.pending.get(as_text(data.get("callId"))):
+                    started = Pending(pending.call, pending.turn, pending.step, event.seq)
+                    self.pending[pending.call.id] = started
+            case "tool/result" if event.surface_op == APPEND:
+                self._resolve(data)
+            case "turn/start":
+                self._cross(event.seq)
+                self.turn, self.step, self.in_turn = as_count(data.get("turn")), 0, True
+            case "turn/end":
+                self._cross(event.seq)
+                if as_object(data.get("reason")).get("kind") == "completed":
+                    self.unknown = []
+            case "compaction/start":
+                self.compaction = Bracket(data)
+            case "compaction/summary" if self.compaction:
+                self.compaction = structs.replace(self.compaction, summarised=True)
+            case "compaction/end":
+                self.compaction = None
+            case "session/end-seed":
+                self.compaction = None
+                if data.get("inherited") is True:
+                    self.inherited = event.seq
+
+    def here(self) -> Json:
+        return {"turn": self.turn, "step": self.step}
+
+    def _advertise(self, data: Json) -> None:
+        for block in blocks(data["message"], "tool-call"):
+            call = call_of(block)
+            turn, step = as_count(data.get("turn")), as_count(data.get("step"))
+            self.pending[call.id] = Pending(call, turn, step)
+
+    def _resolve(self, data: Json) -> None:
+        pending = self.pending.get(as_text(data["message"]["source"].get("callId")))
+        if pending and (pending.turn, pending.step) == (data.get("turn", 0), data.get("step", 0)):
+            del self.pending[pending.call.id]
+            if as_object(data.get("error")).get("code") == OUTCOME_UNKNOWN:
+                self.unknown.append(pending.call)
+
+    def _cross(self, seq: int) -> None:
+        self.in_turn, self.in_step, self.pending = False, False, {}
+        if self.compaction and self.compaction.crossed is None:
+            self.compaction = structs.replace(self.compaction, crossed=seq)
+
+
+def call_of(block: Json) -> Call:
+    return Call(
+        as_text(block.get("id")), as_text(block.get("name")), as_text(block.get("arguments"))
+    )

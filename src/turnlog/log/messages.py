@@ -1,0 +1,72 @@
+"""Messages and their blocks: how to build one, and how to read one that may be odd."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from turnlog.log.events import ROLES, Event
+from turnlog.log.faults import Breach
+from turnlog.log.values import Json, as_text, is_name
+
+
+def new_id() -> str:
+    """A random UUID. The `uuid` module would triple the cost, on every message."""
+    h = os.urandom(16).hex()
+    return f"{h[:8]}-{h[8:12]}-4{h[13:16]}-{'89ab'[int(h[16], 16) & 3]}{h[17:20]}-{h[20:]}"
+
+
+def text_block(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def new_message(role: str, content: list[Json], source: Json) -> Json:
+    return {"id": new_id(), "role": role, "content": content, "source": source}
+
+
+def result_message(id: str, call_id: str, content: list[Json], is_error: bool) -> Json:
+    return {
+        "id": id,
+        "role": "tool",
+        "toolCallId": call_id,
+        "content": content,
+        "isError": is_error,
+        "source": {"kind": "tool", "callId": call_id},
+    }
+
+
+def message_of(event: Event) -> Json:
+    """The message of a surface event, checked as far as deriving a history needs."""
+    message = event.data if event.type == "user/message" else event.data.get("message")
+    if type(message) is not dict:
+        raise Breach("it has no message")
+    if not is_name(message.get("id")):
+        raise Breach("its message has no id")
+    if message.get("role") != ROLES[event.type]:
+        raise Breach(f"its message must have the role {ROLES[event.type]!r}")
+    source = message.get("source")
+    if type(source) is not dict or not is_name(source.get("kind")):
+        raise Breach("its message has no source.kind")
+    if type(message.get("content")) is not list:
+        raise Breach("its message's content is not a list of blocks")
+    return message
+
+
+def blocks(message: Json, kind: str) -> list[Json]:
+    return [b for b in message["content"] if type(b) is dict and b.get("type") == kind]
+
+
+def text_of(message: Json, kind: str = "text") -> str:
+    return "".join([as_text(block.get("text")) for block in blocks(message, kind)])
+
+
+def attachment_blocks(value: object) -> Iterator[Json]:
+    """Every image and file block in an event's data. Plugins put them anywhere, so look there."""
+    if type(value) is dict:
+        if value.get("type") in ("image", "file") and type(value.get("attachment")) is dict:
+            yield value
+        value = list(value.values())
+    if type(value) is list:
+        for item in value:
+            if type(item) in (dict, list):
+                yield from attachment_blocks(item)

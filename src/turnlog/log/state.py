@@ -1,0 +1,84 @@
+"""All that is known of a log after reading it up to some seq.
+
+Each fact is a *fold*: a struct that names the event types it cares for and has an `apply`. A fold
+holds plain data only, and never changes a value once it holds it. So a state is cheap to copy, and
+its size follows what the model can see rather than the length of the history.
+"""
+
+from __future__ import annotations
+
+from copy import copy
+from typing import Any
+
+from msgspec import Struct, field, structs
+
+from turnlog.log.events import Row, Run
+from turnlog.log.ledger import Ledger
+from turnlog.log.lifecycle import Lifecycle
+from turnlog.log.messages import text_block
+from turnlog.log.route import Route
+from turnlog.log.stream import Attempt
+from turnlog.log.surface import Surface
+from turnlog.log.titles import Title
+from turnlog.log.values import Json, as_text
+
+
+class State(Struct):
+    """The folds, and the place in the log that they have reached."""
+
+    next_seq: int = 0
+    last_time: int = 0
+    last_type: str = ""
+
+    # The surface is first because it alone may refuse an event: the others can then trust a
+    # message's shape, and a refused event has changed nothing.
+    surface: Surface = field(default_factory=Surface)
+    lifecycle: Lifecycle = field(default_factory=Lifecycle)
+    attempt: Attempt = field(default_factory=Attempt)
+    route: Route = field(default_factory=Route)
+    title: Title = field(default_factory=Title)
+    ledger: Ledger = field(default_factory=Ledger)
+
+    def apply(self, row: Row) -> None:
+        for fold in _FOLDS_BY_TYPE.get(row.type, ()):
+            getattr(self, fold).apply(row)
+        if isinstance(row, Run):
+            gaps = row.data.dt
+            self.next_seq, self.last_time = row.seq + len(gaps) + 1, row.time + sum(gaps)
+        else:
+            self.next_seq, self.last_time = row.seq + 1, row.time
+        self.last_type = row.type
+
+    def copy(self) -> State:
+        return structs.replace(self, **{fold: _copy(getattr(self, fold)) for fold in _FOLDS})
+
+    def system_prompt(self) -> str:
+        return as_text(self.route.header.get("system")) or self.surface.system_prompt()
+
+    def history(self) -> list[Json]:
+        """What the model sees, led by the system prompt wherever the log keeps that."""
+        history = self.surface.history()
+        if prompt := as_text(self.route.header.get("system")):
+            head = {
+                "id": f"system-prompt-{self.route.header_seq}",
+                "role": "system",
+                "content": [text_block(prompt)],
+                "source": {"kind": "system-prompt"},
+            }
+            history.insert(0, head)
+        return history
+
+
+def _copy(fold: Struct) -> Any:
+    containers = {k: copy(v) for k, v in structs.asdict(fold).items() if type(v) in _CONTAINERS}
+    return structs.replace(fold, **containers)
+
+
+_CONTAINERS = (list, dict, set)
+_FOLDS = {
+    name: fold.TYPES for name, fold in structs.asdict(State()).items() if isinstance(fold, Struct)  # type: ignore[attr-defined]
+}
+_FOLDS_BY_TYPE = {
+    kind: tuple(fold for fold, types in _FOLDS.items() if kind in types)
+    for kind in frozenset().union(*_FOLDS.values())
+}
