@@ -18,9 +18,20 @@ class SessionNotFoundError(UsageError, LookupError):
 class SessionExistsError(UsageError):
     """The store already holds a session with this id."""
 
+    @classmethod
+    def of(cls, id: str) -> SessionExistsError:
+        return cls(f"session {id!r} already exists; open it, or choose another id")
+
 
 class SessionLockedError(TurnlogError):
     """Another writer, here or in another process, has the session."""
+
+    @classmethod
+    def of(cls, id: str) -> SessionLockedError:
+        return cls(
+            f"session {id!r} is open for writing elsewhere, in DSH or turnlog. Close it there, "
+            "or read it with `store.inspect`, which needs no lock."
+        )
 
 
 class CorruptLogError(TurnlogError):
@@ -50,6 +61,10 @@ class AttachmentError(TurnlogError):
 
 class StorageError(TurnlogError, OSError):
     """The disk or the database failed. What was not stored is still queued, in order."""
+
+    def __init__(self, message: str, cause: BaseException | None = None) -> None:
+        super().__init__(message)
+        self.errno = getattr(cause, "errno", None)
 
 
 def command(name: str, session: str) -> str:

@@ -1,7 +1,7 @@
 """A dialect: all that sets one generation apart. No other code asks which version it has.
 
 The folds and the rules know only the v4 shape. A dialect *lifts* what it stores into that shape,
-and one that we write also *lowers* it again, and builds the few events that differ in more than
+and one that we write also *spells* it back, and builds the few events that differ in more than
 their spelling.
 """
 
@@ -76,6 +76,18 @@ class Dialect:
             op = shapes.rename_keys(op, {"start": "startSeq", "end": "endSeq"})
         return Event(kind, event.seq, event.time, data, op, event.source_seqs, event.ignorable)
 
+    def spell(self, event: Event) -> Event:
+        """The reverse of `lift`. An event already in this generation's shape is unchanged."""
+        data, op = event.data, event.surface_op
+        if event.type == "user/message":
+            data = shapes.lower_source(as_object(data))
+        elif event.type == "tool/result":
+            message = shapes.lower_result(as_object(as_object(data).get("message")))
+            data = as_object(data) | {"message": message}
+        if isinstance(op, dict) and self.version < 3:
+            op = shapes.rename_keys(op, {"startSeq": "start", "endSeq": "end"})
+        return structs.replace(event, data=data, surface_op=op)
+
     def check(self, state: State, row: Row) -> None:
         """The rules of this generation alone, for a row as it is stored."""
 
@@ -94,8 +106,11 @@ class WritableDialect(Dialect, ABC):
     """A generation that we write. Builders return the v4 shape unless only this one has it."""
 
     @abstractmethod
-    def lower(self, draft: Draft) -> Draft:
-        """The draft as this generation stores it. One that is so already passes unchanged."""
+    def admit(self, event: Event) -> Event:
+        """A new event as it will be stored. Raises `Breach` if this generation has no such type."""
+
+    def check_content(self, blocks: list[Json]) -> None:
+        """Refuse at once a message that could not be written later."""
 
     @abstractmethod
     def system(self, state: State, prompt: str | None) -> list[Draft]:
@@ -114,8 +129,8 @@ class WritableDialect(Dialect, ABC):
         """What ends a model call, which has left no message if `content` is None."""
 
     @abstractmethod
-    def fork(self, state: State) -> list[Event]:
-        """What follows the inherited events in a fork of a log that has reached `state`."""
+    def fork(self, state: State, crashed: bool) -> tuple[int | None, list[Event]]:
+        """For a fork at `state`: the header's seed length, and the events to add to the copy."""
 
     @staticmethod
     def _reply_data(state: State, ending: Ending, message: Json) -> Json:

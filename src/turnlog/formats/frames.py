@@ -27,8 +27,23 @@ _UNWRITTEN = bytes(16)
 """Pages that a power cut kept from the disk read back as zeros."""
 
 
-def compressor() -> zstandard.ZstdCompressor:
-    return zstandard.ZstdCompressor(write_checksum=True)
+_idle: list[zstandard.ZstdCompressor] = []
+"""A compressor is costly to make and to keep, so there is one for each busy thread, not session."""
+
+
+def compress(text: bytes) -> bytes:
+    try:
+        compressor = _idle.pop()
+    except IndexError:
+        compressor = zstandard.ZstdCompressor(write_checksum=True)
+    frame = compressor.compress(text)
+    _idle.append(compressor)
+    return frame
+
+
+def compress_pieces(pieces: Iterable[bytes]) -> bytes:
+    stream = zstandard.ZstdCompressor(write_checksum=True).compressobj()
+    return b"".join([*map(stream.compress, pieces), stream.flush()])
 
 
 class Frame(Struct, gc=False):

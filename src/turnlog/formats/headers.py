@@ -16,7 +16,11 @@ _SEED_MARKED_FROM = 2
 _TEXTS = ("cwd", "parentSession", "origin", "agentPreset")
 _KEYS = {"type", "version", "id", "createdAt", "delegationDepth", *_TEXTS}
 _RETIRED = ("sandboxMode", "approvalPolicy")
-_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
+
+
+def is_absolute(path: str) -> bool:
+    """On any platform, since a log may be read on another than the one that wrote it."""
+    return re.match(r"[/\\]|[A-Za-z]:[/\\]", path) is not None
 
 
 def check_version(version: object, what: str) -> None:
@@ -41,7 +45,7 @@ def parse_header(value: Any, what: str) -> Header:
         require(is_count(value.get(key)), f"its {key} must be a whole number, 0 or more")
     for key in _TEXTS:
         require(type(value.get(key, "")) is str, f"its {key} must be text")
-    require(_ABSOLUTE.match(value.get("cwd", "/")), "its cwd must be an absolute path")
+    require(is_absolute(value.get("cwd", "/")), "its cwd must be an absolute path")
     require(value.get("origin", "subagent") == "subagent", "its origin can only be 'subagent'")
     seed_key, seeded, seed_length = _seed(value, version)
     return Header(

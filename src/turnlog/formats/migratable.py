@@ -141,8 +141,12 @@ _MEMBERS: dict[str, dict[str, Any]] = {
     "agent/inbox/spliced": {"inserted": list[_Message]},
     "llm/retry": {"failure": _Failure},
     "compaction/summary": {
-        **{"summary": list[_Block], "rawOutput": list[_Block], "usage": _Usage},
-        **{"provider": Name, "model": Name, "shadowedTokenCount": Count},
+        "summary": list[_Block],
+        "rawOutput": list[_Block],
+        "usage": _Usage,
+        "provider": Name,
+        "model": Name,
+        "shadowedTokenCount": Count,
     },
     "subagent/descriptor": {"version": Literal[3]},
 }
@@ -197,7 +201,10 @@ def _check_shape(event: Event) -> None:
             _check_keys("chunk", chunk, ["type", *_CHUNK_KEYS.get(as_text(chunk.get("type")), [])])
             _check_members(chunk, _CHUNK_MEMBERS)
             _check_members(as_object(chunk.get("reason")), {"failure": _Failure})
-        case "turn/end" if (reason := as_object(data["reason"])).get("kind") in ("error", "aborted"):
+        case "turn/end" if (reason := as_object(data["reason"])).get("kind") in (
+            "error",
+            "aborted",
+        ):
             _check_members(reason, {"error": _Failure, "reason": _Abort})
 
 

@@ -183,7 +183,7 @@ class PlainScan(Scan):
             rows += 1
         if rows:
             cause = f"{breach}, so {rows} more count as a torn tail"
-            self.faults.append(Fault(f"seq {self._seq}", cause))
+            self.faults.append(Fault(f"seq {self._seq}", cause, warning=True))
 
     def _first_text(self) -> Iterator[bytes]:
         self._stream.seek(0)

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from msgspec import structs
-
 from turnlog.errors import UsageError
-from turnlog.formats import catalogue, legacy, shapes
+from turnlog.formats import catalogue, legacy
 from turnlog.formats.dialect import Ending, WritableDialect
+from turnlog.log.closers import closers
 from turnlog.log.events import APPEND, END_SEED, Draft, Event, Row, Run
 from turnlog.log.faults import Breach
 from turnlog.log.header import Header
 from turnlog.log.messages import new_message
 from turnlog.log.state import State
-from turnlog.log.values import Json, as_object, without
+from turnlog.log.values import Json, without
 
 _PACKED_FROM = 3
+_USE_V4 = "Use a v4 session, which is the default."
 
 
 class V0(WritableDialect):
@@ -26,21 +26,14 @@ class V0(WritableDialect):
     def normalise(self, rows: Iterable[Row], header: Header) -> Iterable[Row]:
         return legacy.normalise(rows, header.id)
 
-    def lower(self, draft: Draft) -> Draft:
-        data, op = draft.data, draft.surface_op
-        if draft.type not in self.types:
-            raise Breach(
-                "a v0 session holds only DSH's own v0 events, since any other would stop it from "
-                "migrating; use a v4 session, which is the default"
-            )
-        if draft.type == "user/message":
-            data = shapes.lower_source(as_object(data))
-        elif draft.type == "tool/result":
-            message = shapes.lower_result(as_object(as_object(data).get("message")))
-            data = as_object(data) | {"message": message}
-        if isinstance(op, dict):
-            op = shapes.rename_keys(op, {"startSeq": "start", "endSeq": "end"})
-        return structs.replace(draft, data=data, surface_op=op)
+    def admit(self, event: Event) -> Event:
+        if event.type not in self.types:
+            raise Breach(f"a v0 session holds only DSH's own v0 events. {_USE_V4}")
+        return self.spell(event)
+
+    def check_content(self, blocks: list[Json]) -> None:
+        if any(block["type"] == "file" for block in blocks):
+            raise UsageError(f"a v0 session cannot hold files, only images. {_USE_V4}")
 
     def check(self, state: State, row: Row) -> None:
         from turnlog.formats import migratable  # Slow to build, and needed for v0 alone.
@@ -73,12 +66,14 @@ class V0(WritableDialect):
         data = self._reply_data(state, ending, new_message("assistant", content, ending.source))
         return [*drafts, Draft("assistant/message", data, APPEND, seqs)]
 
-    def fork(self, state: State) -> list[Event]:
-        if state.lifecycle.in_turn:
+    def fork(self, state: State, crashed: bool) -> tuple[int | None, list[Event]]:
+        if state.lifecycle.in_turn and not crashed:
             raise UsageError(
                 f"seq {state.next_seq - 1} is inside turn {state.lifecycle.turn}, and a v0 session "
                 "can only be forked between turns; choose the seq of a turn/end"
             )
-        if state.last_type == END_SEED:
-            return []
-        return [Event(END_SEED, state.next_seq, state.last_time, {})]
+        added = closers(state)
+        seed_length = state.next_seq + len(added)
+        if added or state.last_type != END_SEED:
+            added.append(Event(END_SEED, seed_length, state.last_time, {}))
+        return seed_length, added

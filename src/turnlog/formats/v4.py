@@ -6,6 +6,7 @@ import re
 
 from msgspec import structs
 
+from turnlog.errors import UsageError
 from turnlog.formats import catalogue
 from turnlog.formats.dialect import Ending, WritableDialect
 from turnlog.log.closers import closers
@@ -28,15 +29,22 @@ class V4(WritableDialect):
     def _lift_known(self, event: Event) -> Event:
         return event
 
-    def lower(self, draft: Draft) -> Draft:
-        if draft.type in self.types:
-            return draft
+    def spell(self, event: Event) -> Event:
+        return event
+
+    def admit(self, event: Event) -> Event:
+        if event.type == END_SEED:
+            require("inherited" not in as_object(event.data), "only a fork may inherit events")
+        if event.type in self.types:
+            return event
         require(
-            _OWN_TYPE.fullmatch(draft.type) and draft.surface_op is draft.source_seqs is None,
+            _OWN_TYPE.fullmatch(event.type)
+            and event.surface_op is None
+            and event.source_seqs is None,
             "an event of your own is named in lower case like 'plugin:myapp/note', "
             "and stays off the surface",
         )
-        return structs.replace(draft, ignorable=True)
+        return structs.replace(event, ignorable=True)
 
     def check(self, state: State, row: Row) -> None:
         if isinstance(row, Event) and (specific := _CHECKS.get(row.type)):
@@ -49,7 +57,8 @@ class V4(WritableDialect):
             return [_system(state, prompt or "", None)]
         if prompt is None or prompt == surface.system_prompt():
             return []
-        require(surface.head, "this log began without a system message, so it cannot take one")
+        if not surface.head:
+            raise UsageError("this log began with no system message, so it cannot take `system`")
         later = [node for node in surface.system[1:] if node.message["content"]]
         head = _system(state, prompt, surface.system[0].seq)
         return [head, *(_system(state, "", node.seq) for node in later)]
@@ -60,24 +69,26 @@ class V4(WritableDialect):
     def deltas(self, run: Run, pack: bool) -> list[Row]:
         # DSH embeds the stream in the message, so a crash mid-stream leaves it nothing.
         members = structs.asdict(run.data).items()
-        data = {"type": run.type} | {key: value for key, value in members if value is not None}
+        data: Json = {"type": run.type} | {
+            key: value for key, value in members if value is not None
+        }
         return [Event(DELTAS, run.seq, run.time, data, ignorable=True)]
 
     def reply(self, state: State, ending: Ending, content: list[Json] | None) -> list[Draft]:
         if content is not None:
             message = new_message("assistant", content, ending.source)
-            data = self._reply_data(state, ending, message) | {"stream": []}
+            data: Json = self._reply_data(state, ending, message) | {"stream": []}
             return [Draft("assistant/message", data, APPEND)]
         chunks = [] if ending.usage is None else [{"type": "usage", "usage": ending.usage}]
         chunks.append({"type": "finish", "reason": ending.finish})
         stream = [{"type": "chunk", "time": state.last_time, "chunk": chunk} for chunk in chunks]
         return [Draft("assistant/attempt", state.lifecycle.here() | {"stream": stream})]
 
-    def fork(self, state: State) -> list[Event]:
+    def fork(self, state: State, crashed: bool) -> tuple[int | None, list[Event]]:
         marker = Event(END_SEED, state.next_seq, state.last_time, {"inherited": True})
         state = state.copy()
         state.apply(marker)
-        return [marker, *closers(state, "forked")]
+        return None, [marker, *closers(state, "forked")]
 
 
 def _system(state: State, prompt: str, replaces: int | None) -> Draft:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from msgspec import Struct
 
+from turnlog.errors import CorruptLogError, TurnlogError
+
 
 class Breach(Exception):
     """Says which rule was broken. Whoever catches it knows whose fault that is."""
@@ -20,6 +22,12 @@ class Fault(Struct, frozen=True):
     cause: str
     warning: bool = False
     """Only a warning: the log is valid, but some DSH release would not open it."""
+
+    @classmethod
+    def of(cls, error: TurnlogError) -> Fault:
+        if isinstance(error, CorruptLogError):
+            return cls(error.place, error.cause)
+        return cls("the log", str(error))
 
     def __str__(self) -> str:
         return f"{self.place}: {self.cause}"

@@ -1,4 +1,4 @@
-"""Where requests go and what goes with them. Each header is a whole snapshot; the latest applies."""
+"""Where requests go and what goes with them. Each header is whole, and the latest applies."""
 
 from __future__ import annotations
 

@@ -214,7 +214,9 @@ def _replacing_result(state: State, event: Event) -> None:
 
 def _says_not_started(event: Event) -> bool:
     message, error = event.data["message"], as_object(event.data.get("error"))
-    if event.source_seqs is not None or any(error.get(k) != v for k, v in NOT_STARTED_ERROR.items()):
+    if event.source_seqs is not None or any(
+        error.get(k) != v for k, v in NOT_STARTED_ERROR.items()
+    ):
         return False
     call_id = message["toolCallId"]
     if message["id"] == f"forked-tool-result-{call_id}-{event.seq}":

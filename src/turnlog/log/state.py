@@ -75,8 +75,8 @@ def _copy(fold: Struct) -> Any:
 
 
 _CONTAINERS = (list, dict, set)
-_FOLDS = {
-    name: fold.TYPES for name, fold in structs.asdict(State()).items() if isinstance(fold, Struct)  # type: ignore[attr-defined]
+_FOLDS: dict[str, frozenset[str]] = {
+    name: fold.TYPES for name, fold in structs.asdict(State()).items() if hasattr(fold, "TYPES")
 }
 _FOLDS_BY_TYPE = {
     kind: tuple(fold for fold, types in _FOLDS.items() if kind in types)

@@ -1,0 +1,55 @@
+"""A memory for agents that survives a crash."""
+
+from turnlog.errors import (
+    AttachmentError,
+    CorruptLogError,
+    SessionExistsError,
+    SessionLockedError,
+    SessionNotFoundError,
+    StorageError,
+    TurnlogError,
+    UnsupportedFormatError,
+    UsageError,
+)
+from turnlog.log.events import Event
+from turnlog.log.faults import Fault
+from turnlog.log.header import Header
+from turnlog.log.lifecycle import Call
+from turnlog.session.inspection import Inspection
+from turnlog.session.media import File, Image
+from turnlog.session.reading import Report
+from turnlog.session.run import ToolRun
+from turnlog.session.session import Recovery, Session
+from turnlog.session.step import Reply, Step
+from turnlog.session.store import Store, open
+from turnlog.session.turn import Turn
+from turnlog.storage.backend import Entry
+
+__all__ = [
+    "AttachmentError",
+    "Call",
+    "CorruptLogError",
+    "Entry",
+    "Event",
+    "Fault",
+    "File",
+    "Header",
+    "Image",
+    "Inspection",
+    "Recovery",
+    "Reply",
+    "Report",
+    "Session",
+    "SessionExistsError",
+    "SessionLockedError",
+    "SessionNotFoundError",
+    "Step",
+    "StorageError",
+    "Store",
+    "ToolRun",
+    "Turn",
+    "TurnlogError",
+    "UnsupportedFormatError",
+    "UsageError",
+    "open",
+]

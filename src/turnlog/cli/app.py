@@ -1,0 +1,120 @@
+"""What every command shares: the store, `--json`, ids by prefix, and how an error is told."""
+
+from __future__ import annotations
+
+import io
+import logging
+import sys
+from collections.abc import Callable
+from functools import cached_property, wraps
+from typing import Any
+
+import click
+
+import turnlog
+from turnlog.cli.output import safe, warn
+from turnlog.storage.backend import Entry
+
+JOBS = ("Look", "Work", "Mend", "Move")
+
+
+class App:
+    def __init__(self) -> None:
+        self.location: str | None = None
+        self.root: str | None = None
+        self.json = False
+
+    @cached_property
+    def store(self) -> turnlog.Store:
+        store = turnlog.open(self.location, root=self.root)
+        return click.get_current_context().with_resource(store)
+
+    def find(self, prefix: str) -> Entry:
+        """A session by its id, or by the start of it. DSH's `session-` may be left out."""
+        if not prefix:
+            raise click.UsageError("the id is empty; `turnlog ls` lists them")
+        if entry := self.store.stat(prefix):
+            return entry
+        found = [e for e in self.store.list() if e.id.startswith((prefix, f"session-{prefix}"))]
+        if len(found) == 1:
+            return found[0]
+        if not found:
+            raise turnlog.SessionNotFoundError(
+                f"no session in {self.store.location} begins with {prefix!r}; see `turnlog ls`"
+            )
+        some = ", ".join(repr(entry.id) for entry in found[:5])
+        raise turnlog.UsageError(f"{len(found)} sessions begin with {prefix!r} ({some}); type more")
+
+
+def _remember(context: click.Context, option: click.Parameter, value: object) -> None:
+    if value is not None and value is not False:
+        setattr(context.find_root().ensure_object(App), option.name or "", value)
+
+
+def _shared_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    """They are taken both before the command's name and after it."""
+    shared: dict[str, Any] = {"callback": _remember, "expose_value": False}
+    store_help = "Where the sessions are. Default: $TURNLOG_STORE, else DSH's home."
+    for option in (
+        click.option("--json", is_flag=True, help="Print for programs.", **shared),
+        click.option(
+            "--root", metavar="FOLDER", help="A sessions folder outside a home.", **shared
+        ),
+        click.option("--store", "location", metavar="LOCATION", help=store_help, **shared),
+    ):
+        function = option(function)
+    return function
+
+
+class _Commands(click.Group):
+    jobs: dict[str, str] = {}
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for job in JOBS:
+            names = [name for name in self.commands if self.jobs[name] == job]
+            if rows := [(name, self.commands[name].get_short_help_str(66)) for name in names]:
+                with formatter.section(job):
+                    formatter.write_dl(rows)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="turnlog")
+@_shared_options
+def main() -> None:
+    """A memory for agents that survives a crash, on DeepSeek Harness's files.
+
+    ID is a session's id, or any start of it that is unique. The exit status is 0 when all is fine,
+    1 for a fault or a refusal, and 2 for wrong usage.
+    """
+    logging.getLogger("turnlog").handlers = [_Warnings()]
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage())
+
+
+def command(
+    job: str, example: str, name: str | None = None
+) -> Callable[[Callable[..., int | None]], click.Command]:
+    """Make a command of a function that takes the `App`, and may return an exit status."""
+
+    def register(function: Callable[..., int | None]) -> click.Command:
+        @wraps(function)
+        def run(**arguments: Any) -> None:
+            context = click.get_current_context()
+            try:
+                status = function(context.find_root().ensure_object(App), **arguments)
+            except turnlog.TurnlogError as error:
+                raise click.ClickException(safe(str(error))) from None
+            if status:
+                context.exit(int(status))
+
+        made = main.command(name, epilog=f"\b\nExample: turnlog {example}")(_shared_options(run))
+        _Commands.jobs[made.name or ""] = job
+        return made
+
+    return register

@@ -1,0 +1,97 @@
+"""`verify`, `recover` and `fork`."""
+
+from __future__ import annotations
+
+import click
+
+import turnlog
+from turnlog.cli import output
+from turnlog.cli.app import App, command
+from turnlog.cli.output import one_line, plural, say
+
+
+@command("Mend", "verify")
+@click.argument("id", required=False)
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+def verify(app: App, id: str | None, strict: bool) -> int:
+    """Check one session, or all, against every rule of the format.
+
+    A warning means that the log is valid, but that some release of DSH would not open it. A torn
+    tail or an open turn is normal after a crash, and is no fault.
+    """
+    entries = app.store.list() if id is None else [app.find(id)]
+    reports = [app.store.verify(entry) for entry in output.tracked(entries, "Verifying")]
+    failed = sum(bool(report.faults) if strict else not report.ok for report in reports)
+    if app.json:
+        output.print_json([_report_json(report) for report in reports])
+        return bool(failed)
+    for report in reports:
+        notes = [plural(report.events, "event")] + ["interrupted"] * report.interrupted
+        notes += [f"torn tail of {output.size(report.torn_bytes)}"] * bool(report.torn_bytes)
+        verdict = "ok" if report.ok else "DAMAGED"
+        say(f"{one_line(report.id)}: {verdict} ({', '.join(notes)})", None if report.ok else "red")
+        for fault in report.faults:
+            say(f"  {'warning' if fault.warning else 'fault'} at {one_line(str(fault))}")
+    say(f"{plural(len(reports), 'session')} checked, {failed} failed.")
+    return bool(failed)
+
+
+def _report_json(report: turnlog.Report) -> dict[str, object]:
+    return {
+        "id": report.id,
+        "ok": report.ok,
+        "events": report.events,
+        "interrupted": report.interrupted,
+        "tornBytes": report.torn_bytes,
+        "faults": report.faults,
+    }
+
+
+@command("Mend", "recover trip")
+@click.argument("id")
+def recover(app: App, id: str) -> None:
+    """Close a crashed session's open turn, as resuming it would.
+
+    It only appends, except that a torn tail is saved beside the log and then cut off.
+    """
+    entry = app.find(id)
+    if not app.json and (torn := app.store.inspect(entry).torn_bytes):
+        say(f"Moving a torn tail of {output.size(torn)} to a file beside the log.")
+    recovery = app.store.recover(entry.id)
+    if app.json:
+        output.print_json(
+            {
+                "id": entry.id,
+                "mended": bool(recovery),
+                "closers": recovery.closers,
+                "unknownCalls": recovery.unknown_calls,
+                "unstartedCalls": recovery.unstarted_calls,
+                "tornBytes": recovery.torn_bytes,
+                "savedTo": recovery.saved_to,
+            }
+        )
+        return
+    if recovery.saved_to:
+        say(f"Saved as {recovery.saved_to}")
+    if recovery.closers:
+        say(f"Closed the interrupted turn with {plural(len(recovery.closers), 'event')}.")
+    if not recovery:
+        say("Nothing to mend.")
+    for call in recovery.unstarted_calls:
+        say(one_line(f"Never started, safe to repeat: {call.name} {call.arguments}", 300))
+    for call in recovery.unknown_calls:
+        say(one_line(f"Outcome unknown, check first: {call.name} {call.arguments}", 300), "red")
+
+
+@command("Work", "fork trip trip-by-air --at 41")
+@click.argument("id")
+@click.argument("new_id", required=False)
+@click.option("--at", type=click.IntRange(0), metavar="SEQ", help="The last event to copy.")
+def fork(app: App, id: str, new_id: str | None, at: int | None) -> None:
+    """Copy a session to a new one, and print the new id."""
+    parent = app.find(id).id
+    child = app.store.fork(parent, new_id, at=at)
+    if app.json:
+        output.print_json({"id": child, "parent": parent})
+    else:
+        say(child)

@@ -1,0 +1,112 @@
+"""Printing. Text from a log is untrusted, and everything printed passes through here."""
+
+from __future__ import annotations
+
+import re
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+from turnlog.formats import codec
+from turnlog.log.values import well_formed
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+T = TypeVar("T")
+
+_OBEYED = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+"""What a terminal would act on rather than show, marks that reorder text included."""
+
+
+def safe(text: str) -> str:
+    return _OBEYED.sub(_spelled_out, well_formed(text).replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 10_000) -> str:
+    line = " ".join(safe(text[: 2 * width]).split())
+    return line if len(line) <= width and len(text) <= 2 * width else line[: width - 1] + "…"
+
+
+def _spelled_out(match: re.Match[str]) -> str:
+    return f"\\u{ord(match[0]):04x}"
+
+
+def say(text: str = "", color: str | None = None, *, dim: bool = False, end: str = "\n") -> None:
+    styled = click.style(safe(text), fg=color, dim=dim or None) if color or dim else safe(text)
+    click.echo(styled + end, nl=False)
+
+
+def warn(text: str) -> None:
+    click.echo(click.style(f"Warning: {safe(text)}", fg="yellow"), err=True)
+
+
+def print_json(value: object) -> None:
+    """One line of UTF-8. The escapes are JSON's own, so a program reads the same value."""
+    sys.stdout.buffer.write(
+        _OBEYED.sub(_spelled_out, codec.encode(value).decode()).encode() + b"\n"
+    )
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """A heading that starts with `>` sets its column to the right. Nothing is ever cut off."""
+    from rich.cells import cell_len
+
+    lines = [
+        [heading.lstrip(">") for heading in headings],
+        *([one_line(c) for c in row] for row in rows),
+    ]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for number, line in enumerate(lines):
+        cells = []
+        for heading, width, cell in zip(headings, widths, line, strict=True):
+            padding = " " * (width - cell_len(cell))
+            cells.append(padding + cell if heading.startswith(">") else cell + padding)
+        say("  ".join(cells).rstrip(), dim=number == 0)
+
+
+def progress_bar() -> Progress:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    return Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+
+
+def tracked(items: Sequence[T], doing: str) -> Iterator[T]:
+    """The items, under a progress bar if someone is watching."""
+    if not sys.stderr.isatty():
+        yield from items
+        return
+    with progress_bar() as bar:
+        yield from bar.track(items, description=doing)
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 999.5:
+            return f"{count:.0f} {unit}" if unit == "B" or count >= 10 else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.1f} GB"
+
+
+def age(milliseconds: int) -> str:
+    seconds = max(0, time.time() - milliseconds / 1000)
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= length:
+            return f"{seconds // length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def moment(milliseconds: int) -> str:
+    try:
+        return f"{datetime.fromtimestamp(milliseconds / 1000):%Y-%m-%d %H:%M:%S}"
+    except (ValueError, OverflowError, OSError):
+        return "an impossible time"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,92 @@
+"""`show`, `cat`, `events` and `messages`: one session, four ways."""
+
+from __future__ import annotations
+
+import codecs
+import sys
+from contextlib import suppress
+from fnmatch import fnmatchcase
+
+import click
+
+from turnlog.cli import output
+from turnlog.cli.app import App, command
+from turnlog.cli.printer import Printer
+from turnlog.context.transcript import Transcript
+from turnlog.log.closers import closers
+from turnlog.log.state import State
+from turnlog.session.conversation import Shape
+from turnlog.session.reading import replayed
+
+
+@command("Look", "show trip --follow")
+@click.argument("id")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing as the session goes on.")
+@click.option("--full", is_flag=True, help="Do not shorten reasoning, context and tool results.")
+def show(app: App, id: str, follow: bool, full: bool) -> None:
+    """Print a session's transcript.
+
+    It has all that was said, even what the model no longer sees. With --json, each item is a line.
+    """
+    entry, transcript, state = app.find(id), Transcript(), State()
+    printer = Printer(app.json, full)
+    printer.heading(entry)
+    with suppress(KeyboardInterrupt):
+        for step in replayed(app.store.backend, entry, follow):
+            if step is None:
+                printer.streaming(transcript.partial())
+                continue
+            row, state = step
+            printer.print(transcript.add(row, state))
+        for event in () if app.store.backend.is_live(entry) else closers(state):
+            state.apply(event)
+            printer.print(transcript.add(event, state))
+        printer.print(transcript.partial())
+
+
+@command("Look", "cat trip | head -1")
+@click.argument("id")
+def cat(app: App, id: str) -> None:
+    """Print the stored lines, decompressed.
+
+    A pipe or a file gets the exact bytes. On a terminal, control characters are spelled out.
+    """
+    pieces = app.store.raw(app.find(id))
+    if sys.stdout.isatty():
+        for text in codecs.iterdecode(pieces, "utf-8", "replace"):
+            output.say(text, end="")
+    else:
+        sys.stdout.buffer.writelines(pieces)
+
+
+@command("Look", "events trip --type 'tool/*' --from 100")
+@click.argument("id")
+@click.option("-t", "--type", "types", multiple=True, metavar="PATTERN", help="Only such types.")
+@click.option(
+    "--from", "first", type=click.IntRange(0), default=0, metavar="SEQ", help="Start here."
+)
+@click.option("--to", "last", type=click.IntRange(0), metavar="SEQ", help="End with this one.")
+def events(app: App, id: str, types: tuple[str, ...], first: int, last: int | None) -> None:
+    """Print the stored events, one JSON object on each line."""
+    for event in app.store.events(app.find(id), first):
+        if last is not None and event.seq > last:
+            break
+        if not types or any(fnmatchcase(event.type, pattern) for pattern in types):
+            output.print_json(event)
+
+
+@command("Look", "messages trip --as anthropic")
+@click.argument("id")
+@click.option(
+    "--as",
+    "shape",
+    type=click.Choice(["openai", "anthropic", "dsh"]),
+    default="openai",
+    show_default=True,
+)
+def messages(app: App, id: str, shape: Shape) -> None:
+    """Print what the model would see on resuming, as a JSON array."""
+    view = app.store.inspect(app.find(id))
+    for fault in view.faults[:1]:
+        output.warn(f"the log has a fault at {fault}")
+    output.print_json(view.messages(shape))

@@ -1,0 +1,78 @@
+"""Requests for OpenAI's Chat Completions, and for the many servers that speak it."""
+
+from __future__ import annotations
+
+from turnlog.context.exchange import Exchange, exchanges, schema_of, tool_name
+from turnlog.context.parts import Media, Part, Picture, parts, text_in
+from turnlog.log.messages import text_of
+from turnlog.log.state import State
+from turnlog.log.values import Json, as_object, as_text, well_formed
+
+
+def request(state: State, media: Media) -> Json:
+    arguments: Json = {"messages": messages(state, media)}
+    if tools := state.route.tools:
+        arguments["tools"] = [_tool(tool) for tool in tools]
+    return arguments
+
+
+def messages(state: State, media: Media) -> list[Json]:
+    return render(state.surface.history(), state.system_prompt(), state.route.provider, media)
+
+
+def render(history: list[Json], system: str, provider: str, media: Media) -> list[Json]:
+    out = [{"role": "system", "content": well_formed(system)}] if system.strip() else []
+    for exchange in exchanges(history):
+        if exchange.message["role"] == "assistant":
+            out += _assistant(exchange, provider, media)
+        elif content := parts(exchange.message, media):
+            out.append(_user(content))
+    return out
+
+
+def _user(content: list[Part]) -> Json:
+    if len(content) == 1 and isinstance(content[0], str):
+        return {"role": "user", "content": content[0]}
+    return {"role": "user", "content": [_part(part) for part in content]}
+
+
+def _part(part: Part) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    url = f"data:{part.media_type};base64,{part.base64}"
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def _assistant(exchange: Exchange, provider: str, media: Media) -> list[Json]:
+    text = well_formed(text_of(exchange.message))
+    if not (text.strip() or exchange.calls):
+        return []
+    reply: Json = {"role": "assistant", "content": text or None}
+    source = exchange.message["source"]
+    kept = as_object(as_object(source.get("replayState")).get("response"))
+    # DeepSeek needs its reasoning back, and a provider that never sent the field may refuse it.
+    reasoning = text_of(exchange.message, "reasoning")
+    if reasoning and source.get("provider") == provider and not kept.get("summarised"):
+        reply["reasoning_content"] = well_formed(reasoning)
+    out = [reply]
+    pictures: list[Part] = []
+    for answered in exchange.calls:
+        call, content = answered.call, parts(answered.result, media)
+        function = {"name": call.name, "arguments": call.arguments}
+        reply.setdefault("tool_calls", []).append(
+            {"id": call.id, "type": "function", "function": function}
+        )
+        out.append({"role": "tool", "tool_call_id": call.id, "content": text_in(content)})
+        if images := [part for part in content if isinstance(part, Picture)]:
+            pictures += [f"[Images from the tool call {call.id}]", *images]
+    # A tool message holds only text, and nothing may come between the results of one reply.
+    return [*out, _user(pictures)] if pictures else out
+
+
+def _tool(tool: Json) -> Json:
+    function = {
+        "name": tool_name(as_text(tool.get("name"))),
+        "description": well_formed(as_text(tool.get("description"))),
+        "parameters": schema_of(tool),
+    }
+    return {"type": "function", "function": function}

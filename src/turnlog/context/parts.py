@@ -1,0 +1,66 @@
+"""A message's blocks as the two things that any provider takes: text and images."""
+
+from __future__ import annotations
+
+from binascii import b2a_base64
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from turnlog.log.values import Json, as_count, as_object, as_text, well_formed
+
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")
+
+
+class Media(Struct, frozen=True):
+    """How to reach attachments. Each is given the block that cites one, and None means lost."""
+
+    read: Callable[[Json], bytes | None]
+    locate: Callable[[Json], str | None]
+
+
+class Picture(Struct, frozen=True):
+    media_type: str
+    base64: str
+
+
+Part = str | Picture
+
+
+def parts(message: Json, media: Media) -> list[Part]:
+    """Neighbouring texts are joined as they stand, and blank ones are left out."""
+    found: list[Part] = []
+    for block in message["content"]:
+        part = _part(as_object(block), media)
+        if isinstance(part, str) and found and isinstance(found[-1], str):
+            found[-1] += part
+        else:
+            found.append(part)
+    return [
+        well_formed(part) if isinstance(part, str) else part
+        for part in found
+        if not isinstance(part, str) or part.strip()
+    ]
+
+
+def text_in(found: list[Part]) -> str:
+    return "".join([part for part in found if isinstance(part, str)])
+
+
+def _part(block: Json, media: Media) -> Part:
+    kind = block.get("type")
+    if kind == "text":
+        return as_text(block.get("text"))
+    attachment = as_object(block.get("attachment"))
+    name = as_text(attachment.get("name")) or as_text(attachment.get("attachmentId"))[:19]
+    if kind == "file":
+        path = media.locate(block)
+        where = f", readable at {path}" if path else ""
+        return f"\n[Attached file {name}, {as_count(attachment.get('bytes'))} bytes{where}]\n"
+    if kind != "image":
+        return ""
+    if block.get("offloaded"):
+        return f"\n[Image {name} was removed to save room]\n"
+    if attachment.get("mediaType") in IMAGE_TYPES and (data := media.read(block)):
+        return Picture(attachment["mediaType"], b2a_base64(data, newline=False).decode())
+    return f"\n[Image {name} is no longer available]\n"

@@ -1,0 +1,131 @@
+"""The conversation as a person reads it: all that was ever said, and what happened to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from turnlog.log.events import APPEND, ROLES, Event, Row
+from turnlog.log.lifecycle import OUTCOME_UNKNOWN, Call, call_of
+from turnlog.log.messages import attachment_blocks, blocks, message_of, text_of
+from turnlog.log.state import State
+from turnlog.log.stream import Attempt
+from turnlog.log.values import Json, as_object, as_text
+
+Kind = Literal["turn", "system", "user", "context", "assistant", "partial", "result", "notice"]
+
+
+class Item(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    kind: Kind
+    seq: int
+    time: int
+    label: str = ""
+    """Who spoke: the model, the tool, or the source of injected context."""
+    text: str = ""
+    reasoning: str = ""
+    calls: list[Call] = []
+    attachments: list[Json] = []
+    call_id: str = ""
+    problem: str = ""
+    """`error`, `unknown` or `interrupted`, if something went wrong here."""
+
+
+class Transcript:
+    """Is told each row, with the state just after it, and gives the items that it adds."""
+
+    def __init__(self) -> None:
+        self._attempt = Attempt()
+        self._tools: dict[str, str] = {}
+        self._system = ""
+
+    def add(self, row: Row, state: State) -> Iterator[Item]:
+        # The fold starts a new list with each attempt, so the old one is still ours to read.
+        if state.attempt.rows is not self._attempt.rows:
+            if row.type != "assistant/message":
+                yield from self.partial()
+            self._attempt = Attempt(state.attempt.rows)
+        if isinstance(row, Event):
+            yield from self._items(row, state)
+
+    def partial(self) -> Iterator[Item]:
+        """The reply that is streaming, or that was when the log stopped."""
+        said = {"content": self._attempt.assemble().blocks()}
+        text, reasoning = text_of(said), text_of(said, "reasoning")
+        if text or reasoning:
+            first = self._attempt.rows[0]
+            yield Item(
+                kind="partial", seq=first.seq, time=first.time, text=text, reasoning=reasoning
+            )
+
+    def _items(self, event: Event, state: State) -> Iterator[Item]:
+        if event.type in ("system/message", "request/header"):
+            if (prompt := state.system_prompt()) != self._system:
+                self._system = prompt
+                yield Item(kind="system", seq=event.seq, time=event.time, text=prompt)
+        elif event.type in ROLES and event.surface_op == APPEND:
+            if message_of(event)["content"] or event.type == "tool/result":
+                yield self._said(event, message_of(event))
+        elif event.type == "turn/start":
+            self._tools = {}
+            yield Item(kind="turn", seq=event.seq, time=event.time, label=str(state.lifecycle.turn))
+        elif notice := _notice(event):
+            label, text, problem = notice
+            yield Item(
+                kind="notice",
+                seq=event.seq,
+                time=event.time,
+                label=label,
+                text=text,
+                problem=problem,
+            )
+
+    def _said(self, event: Event, message: Json) -> Item:
+        source, calls = message["source"], list(map(call_of, blocks(message, "tool-call")))
+        self._tools |= {call.id: call.name for call in calls}
+        call_id, label, problem = as_text(message.get("toolCallId")), source["kind"], ""
+        kind: Kind = "user" if label == "user" else "context"
+        if event.type == "assistant/message":
+            kind, label = "assistant", as_text(source.get("model"))
+            problem = "interrupted" if event.data.get("interrupted") else ""
+        elif event.type == "tool/result":
+            kind, label = "result", self._tools.get(call_id, "")
+            unknown = as_object(event.data.get("error")).get("code") == OUTCOME_UNKNOWN
+            problem = "unknown" if unknown else "error" if message.get("isError") else ""
+        return Item(
+            kind=kind,
+            seq=event.seq,
+            time=event.time,
+            label=label,
+            text=text_of(message),
+            reasoning=text_of(message, "reasoning"),
+            calls=calls,
+            attachments=list(attachment_blocks(message["content"])),
+            call_id=call_id,
+            problem=problem,
+        )
+
+
+def _notice(event: Event) -> tuple[str, str, str] | None:
+    data = as_object(event.data)
+    match event.type:
+        case "turn/end":
+            reason = as_object(data.get("reason"))
+            if (kind := as_text(reason.get("kind"))) not in ("", "completed"):
+                why = as_text(as_object(reason.get("error")).get("message"))
+                return f"turn ended: {kind}", why, "error" if kind == "error" else "interrupted"
+        case "user/message" | "developer/message":
+            message = message_of(event)
+            compacted = message["source"]["kind"] == "compact-checkpoint"
+            return "compacted" if compacted else "earlier messages withdrawn", text_of(message), ""
+        case "compaction/end" if "error" in data:
+            return "compaction failed", as_text(data["error"]), "error"
+        case "llm/retry":
+            return "retrying", as_text(as_object(data.get("failure")).get("message")), "error"
+        case "goal/change":
+            objective = as_text(as_object(data.get("goal")).get("objective"))
+            return f"goal: {as_text(data.get('operation'))}", objective, ""
+        case "session/end-seed" if data.get("inherited"):
+            return "forked here", "", ""
+    return None

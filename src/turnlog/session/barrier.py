@@ -1,0 +1,132 @@
+"""What the three blocks share: each opens, may wait for the disk, and always closes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Self
+
+from turnlog.errors import TurnlogError, UsageError
+from turnlog.log.closers import unanswered
+from turnlog.log.events import Draft
+from turnlog.session.journal import Journal
+
+
+class Barrier(ABC):
+    """`_open` and `_close` only queue events, so the sync and async forms differ in one call."""
+
+    _WAITS_ON_ENTRY: ClassVar[bool]
+    """A step or a run waits for the disk on the way in, and a turn on the way out."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._used = False
+        self._active = False
+        self._reached_body = False
+
+    @abstractmethod
+    def _check(self) -> None:
+        """Raise if the block cannot open now. Nothing has been written yet."""
+
+    @abstractmethod
+    def _open(self) -> None: ...
+
+    @abstractmethod
+    def _close(self, error: BaseException | None) -> None:
+        """Balance the log from whatever it holds, since `_open` may have been interrupted."""
+
+    def __enter__(self) -> Self:
+        self._claim()
+        try:
+            self._begin()
+            if self._WAITS_ON_ENTRY:
+                self._journal.flush()
+            self._reached_body = True
+        except BaseException as error:
+            self._end(error)
+            raise
+        return self
+
+    async def __aenter__(self) -> Self:
+        self._claim()
+        try:
+            self._begin()
+            if self._WAITS_ON_ENTRY:
+                await self._journal.aflush()
+            self._reached_body = True
+        except BaseException as error:
+            self._end(error)
+            raise
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
+        try:
+            self._end(error)
+        finally:
+            if not self._WAITS_ON_ENTRY:
+                with _Beneath(error):
+                    self._journal.flush()
+
+    async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
+        try:
+            self._end(error)
+        finally:
+            if not self._WAITS_ON_ENTRY:
+                with _Beneath(error):
+                    await self._journal.aflush()
+
+    def _claim(self) -> None:
+        if self._used:
+            raise UsageError(f"this {type(self).__name__.lower()} has been used; ask for a new one")
+        self._used = True
+
+    def _begin(self) -> None:
+        with self._journal.lock:
+            self._check()
+            self._active = True
+            self._open()
+
+    def _end(self, error: BaseException | None) -> None:
+        with self._journal.lock:
+            if not self._active:
+                return
+            try:
+                self._close(error)
+            except BaseException as failure:
+                self._close(failure)  # A second Ctrl-C, or a reply too long to store.
+                raise
+            finally:
+                self._active = False
+
+    def _require_active(self) -> None:
+        if not self._active:
+            what = type(self).__name__.lower()
+            raise UsageError(f"this {what} is not open; use it inside its `with` block")
+
+
+class _Beneath:
+    """Keeps a failed write from hiding the exception that is already on its way out."""
+
+    def __init__(self, error: BaseException | None) -> None:
+        self._error = error
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _type: object, failure: BaseException | None, _trace: object) -> bool:
+        if self._error is None or not isinstance(failure, TurnlogError):
+            return False
+        self._error.add_note(f"The end of the turn was not saved either: {failure}")
+        return True
+
+
+def is_abort(error: BaseException | None) -> bool:
+    """Ctrl-C, cancellation and exit: the work was stopped from outside, and did not fail."""
+    return error is not None and not isinstance(error, Exception)
+
+
+def end_step(journal: Journal) -> None:
+    """Give each open call its result, and end the step if one is open."""
+    for pending in list(journal.settle().lifecycle.pending.values()):
+        journal.append(unanswered(pending, journal.state.next_seq))
+    if journal.state.lifecycle.in_step:
+        journal.append(Draft("step/end", journal.state.lifecycle.here()))

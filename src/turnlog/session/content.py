@@ -1,0 +1,113 @@
+"""From what a caller passes to what the log holds."""
+
+from __future__ import annotations
+
+import binascii
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from turnlog.errors import UsageError
+from turnlog.formats import codec
+from turnlog.log.messages import text_block
+from turnlog.log.values import Json, as_object, as_text, clone, is_name, snapshot
+from turnlog.session.media import Attachment, Image
+from turnlog.storage.attachments import Blob
+
+Part = str | Attachment | Mapping[str, Any]
+Prompt = Part | Sequence[Part]
+
+_MAX_IMAGES = 20
+_MAX_FAILURE_CHARS = 2000
+
+
+class Content(Struct):
+    blocks: list[Json] = []
+    blobs: list[Blob] = []
+
+
+def content_of(prompt: Prompt) -> Content:
+    """Text, attachments, and the text and inline images of either provider's content parts."""
+    content = Content()
+    for part in prompt if isinstance(prompt, list | tuple) else [prompt]:
+        part = _from_provider(dict(part)) if isinstance(part, Mapping) else part
+        if isinstance(part, str):
+            content.blocks.append(text_block(str.__str__(part)))
+        elif isinstance(part, Attachment):
+            content.blocks.append(clone(part.block))
+            content.blobs.append(part.blob)
+        else:
+            raise UsageError(f"a message holds text, Image and File, not {type(part).__name__}")
+    if sum(block["type"] == "image" for block in content.blocks) > _MAX_IMAGES:
+        raise UsageError(f"a message holds at most {_MAX_IMAGES} images; split it")
+    return content
+
+
+def _from_provider(part: Json) -> str | Attachment:
+    if part.get("type") in ("text", "input_text", "output_text") and type(part.get("text")) is str:
+        return as_text(part["text"])
+    url = as_text(part.get("image_url")) or as_text(as_object(part.get("image_url")).get("url"))
+    inline = re.match(r"data:[^,]*;base64,", url)
+    data = url[inline.end() :] if inline else as_text(as_object(part.get("source")).get("data"))
+    if not data or part.get("type") not in ("image", "image_url", "input_image"):
+        raise UsageError(
+            f"cannot store this {part.get('type')!r:.40} part: only text and base64 images are "
+            "understood. Download it, and pass an Image or a File."
+        )
+    try:
+        return Image(binascii.a2b_base64(data))
+    except binascii.Error as error:
+        raise UsageError(f"the image is not valid base64 ({error})") from None
+
+
+def result_content(value: object) -> Content:
+    """A tool has already run when its result gets here, so any value is taken, as JSON text."""
+    if isinstance(value, str | Attachment):
+        return content_of(value)
+    if isinstance(value, list | tuple) and any(isinstance(part, Attachment) for part in value):
+        return content_of(value)
+    try:
+        return content_of(msgspec.json.encode(value, enc_hook=_plain).decode())
+    except (TypeError, ValueError, RecursionError):
+        return content_of(str(value))
+
+
+def _plain(value: Any) -> object:
+    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
+
+
+def arguments_text(arguments: str | Mapping[str, Any]) -> str:
+    if isinstance(arguments, str):
+        return str.__str__(arguments)
+    return codec.encode(snapshot(arguments, "arguments")).decode()
+
+
+def tool_schemas(tools: Iterable[Mapping[str, Any]]) -> list[Json]:
+    """DSH's shape, from its own, OpenAI's or Anthropic's. The schemas are not copied."""
+    schemas = []
+    for tool in tools:
+        spec = tool.get("function", tool) if isinstance(tool, Mapping) else None
+        if not isinstance(spec, Mapping) or not is_name(spec.get("name")):
+            raise UsageError("each tool is a dict with a name, as OpenAI or Anthropic takes it")
+        parameters = spec.get("parameters") or spec.get("input_schema") or {"type": "object"}
+        description = spec.get("description") or ""
+        if not (isinstance(parameters, Mapping) and isinstance(description, str)):
+            raise UsageError(
+                f"the tool {spec['name']!r} needs a text description and a JSON schema"
+            )
+        schemas.append({"name": spec["name"], "description": description, "parameters": parameters})
+    return schemas
+
+
+def failure_of(error: BaseException) -> Json:
+    name = type(error).__name__
+    try:
+        message = str(error)[:_MAX_FAILURE_CHARS]
+    except Exception:  # Describing one error must not replace it with another.
+        message = ""
+    failure: Json = {"message": message or name, "code": name}
+    status = getattr(error, "status_code", None)
+    return failure | {"status": status} if type(status) is int and 100 <= status < 600 else failure

@@ -1,0 +1,62 @@
+"""A session as it stood at one moment, read with no lock and no write."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from turnlog.formats.dialects import DIALECTS
+from turnlog.log.closers import closers
+from turnlog.log.events import Event, Row
+from turnlog.log.faults import Fault
+from turnlog.log.header import Header
+from turnlog.log.state import State
+from turnlog.session.conversation import Conversation
+from turnlog.session.reading import events_of
+from turnlog.session.workers import Workers
+from turnlog.storage.backend import Backend
+
+Status = Literal["clean", "interrupted", "live", "damaged"]
+
+
+class Inspection(Conversation):
+    """An interrupted turn is closed here as resuming would close it. A live one is left open."""
+
+    def __init__(
+        self,
+        header: Header,
+        state: State,
+        backend: Backend,
+        workers: Workers,
+        *,
+        live: bool,
+        revision: str | None = None,
+        torn_bytes: int = 0,
+        faults: Sequence[Fault] = (),
+        unwritten: Sequence[Row] = (),
+    ) -> None:
+        super().__init__(header, backend, workers)
+        self.revision = revision
+        self.torn_bytes = 0 if live else torn_bytes
+        self.faults = tuple(faults)
+        self._live = live
+        self._state = state.copy()
+        added = [] if live else closers(state)
+        for event in added:
+            self._state.apply(event)
+        self.closers = tuple(map(DIALECTS[header.version].spell, added))
+        self._unstored = [*unwritten, *self.closers]
+
+    @property
+    def status(self) -> Status:
+        if not all(fault.warning for fault in self.faults):
+            return "damaged"
+        if self._live:
+            return "live"
+        return "interrupted" if self.closers or self.torn_bytes else "clean"
+
+    def snapshot(self) -> State:
+        return self._state
+
+    def events(self, start: int = 0) -> Iterator[Event]:
+        return events_of(self._backend, self.id, start, self._state.next_seq, self._unstored)

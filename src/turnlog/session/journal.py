@@ -1,0 +1,257 @@
+"""A live session's log: every event is checked, applied and queued here, and written behind.
+
+`lock` guards the state and the queue, and is never held while writing, so adding an event does not
+wait for the disk. `_writing` admits one write at a time, and is always taken first.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from time import monotonic, time_ns
+
+from msgspec import Struct
+
+from turnlog.errors import UsageError
+from turnlog.formats import codec
+from turnlog.formats.dialects import for_writing
+from turnlog.formats.replay import Replay
+from turnlog.log import rules
+from turnlog.log.events import END_SEED, Deltas, Draft, Event, Row, Run, RunType
+from turnlog.log.faults import Breach, require
+from turnlog.log.header import Header
+from turnlog.log.state import State
+from turnlog.session.workers import Workers, on_event_loop, warn
+from turnlog.storage.attachments import Blob
+from turnlog.storage.backend import Backend, Line, Writer
+
+_RUN_CHARS = 1 << 20
+_DELTA_OVERHEAD = 100
+
+
+class Policy(Struct, frozen=True):
+    window: float
+    """Seconds from the first queued event to its write. Later events do not extend it."""
+    max_queued: int
+    pack: bool
+
+
+class Block(Struct, frozen=True, gc=False):
+    """The block of a reply that a delta belongs to."""
+
+    type: RunType
+    index: int
+    id: str | None = None
+    name: str | None = None
+
+
+class Journal:
+    def __init__(
+        self,
+        header: Header,
+        state: State,
+        writer: Writer,
+        backend: Backend,
+        workers: Workers,
+        policy: Policy,
+        reload: Callable[[int], State],
+    ) -> None:
+        self.header = header
+        self.dialect = for_writing(header)
+        self.state = state
+        self.lock = threading.RLock()
+        self.closed = False
+        self.workers = workers
+        self.open_turn: Callable[[BaseException], None] | None = None
+        """Ends the latest turn block, if the session is closed from under it."""
+        self._writer = writer
+        self._backend = backend
+        self._policy = policy
+        self._reload = reload
+        self._writing = threading.Lock()
+        self._lines: list[Line] = []
+        """Rows stay here until they are durable, so a failed write has nothing to put back."""
+        self._blobs: list[Blob] = []
+        self._block: Block | None = None
+        self._pieces: list[tuple[int, str]] = []
+        """The open run. Its deltas get their seqs only when something else needs one."""
+        self._run_chars = 0
+        self._queued = 0
+        self._due: float | None = None
+        self._timer_set = False
+        # Put off until there is something to follow it, so that merely opening writes nothing.
+        self._marker_due = state.next_seq > 0 and state.last_type != END_SEED
+
+    # Adding
+
+    def append(self, draft: Draft, blobs: Sequence[Blob] = ()) -> int:
+        """Queue an event that nobody else holds a reference into, and return its seq."""
+        with self.lock:
+            seq = self.settle().next_seq
+            try:
+                self.add(self.dialect.admit(draft.at(seq, time_ns() // 1_000_000)), blobs)
+            except Breach as breach:
+                raise UsageError(f"cannot append {draft.type}: {breach}") from None
+            return seq
+
+    def add(self, stored: Row, blobs: Sequence[Blob] = ()) -> None:
+        """Queue a row that has its seq and its stored shape, or raise `Breach`."""
+        text = codec.encode(stored)
+        codec.check_length(len(text))
+        if b"\\ud" in text:  # Two halves of an emoji read back as one, and we must agree.
+            stored = codec.decode_row(text)
+        row = self.dialect.lift(stored)
+        rules.check(self.state, row)
+        self.dialect.check(self.state, stored)
+        if self.state.lifecycle.compaction:
+            require(row.type not in ("turn/start", "turn/end"), "a compaction is still open")
+        try:
+            self._blobs += blobs
+            self._lines.append(Line(stored, text))
+            self.state.apply(row)
+        except BaseException:
+            self._rebuild()
+            raise
+        self._count(len(text) + sum([len(blob.data) for blob in blobs]))
+
+    def mend(self, closers: Sequence[Event]) -> None:
+        """Write the closers and the marker as one batch: a log may be invalid between the two."""
+        with self.lock:
+            for event in closers:
+                self.add(self.dialect.spell(event))
+            self._marker_due = True
+            self.settle()
+        self.flush()
+
+    def delta(self, block: Block, piece: str) -> None:
+        """Add to the open run. The caller holds `lock`."""
+        if block is not self._block or self._run_chars > _RUN_CHARS:
+            if not self.settle().lifecycle.in_step:
+                raise UsageError("the step was ended by `append`, so its reply cannot go on")
+            self._block = block
+        if len(piece) > _RUN_CHARS:
+            for start in range(0, len(piece), _RUN_CHARS):
+                self.delta(block, piece[start : start + _RUN_CHARS])
+            return
+        self._pieces.append((time_ns() // 1_000_000, piece))
+        self._run_chars += len(piece)
+        self._count(len(piece) + _DELTA_OVERHEAD)
+
+    def settle(self) -> State:
+        """The state, once all that is owed a seq has one. The caller holds `lock`."""
+        if self.closed:
+            raise UsageError(f"session {self.header.id!r} is closed; open it again")
+        if self._marker_due:
+            self._marker_due = False
+            self.append(Draft(END_SEED, {}))
+        self._end_run()
+        return self.state
+
+    def _end_run(self) -> None:
+        block, pieces = self._block, self._pieces
+        if not (block and pieces):
+            return
+        self._block, self._pieces, self._run_chars = None, [], 0
+        times, texts = [time for time, _ in pieces], [text for _, text in pieces]
+        gaps, life = [later - earlier for earlier, later in pairwise(times)], self.state.lifecycle
+        if block.id is None:
+            deltas = Deltas(life.turn, life.step, block.index, gaps, texts)
+        else:
+            deltas = Deltas(
+                life.turn, life.step, block.index, gaps, None, block.id, block.name, texts
+            )
+        run = Run(block.type, self.state.next_seq, times[0], deltas)
+        for row in self.dialect.deltas(run, self._policy.pack):
+            self.add(row)
+
+    def _rebuild(self) -> None:
+        """Ctrl-C can land between any two folds. The log is the truth, so fold it again."""
+        state = self._reload(self._lines[0].row.seq if self._lines else self._writer.next_seq)
+        self.state = Replay(self.header, state).run(line.row for line in self._lines)
+
+    # Reading
+
+    def unwritten(self) -> list[Row]:
+        with self.lock:
+            self._end_run()
+            return [line.row for line in self._lines]
+
+    def unwritten_blobs(self) -> list[Blob]:
+        return self._blobs.copy()
+
+    # Writing
+
+    @property
+    def pending(self) -> bool:
+        with self.lock:
+            return bool(self._lines or self._pieces)
+
+    @property
+    def full(self) -> bool:
+        return self._queued > self._policy.max_queued
+
+    def make_room(self) -> None:
+        """Slow a producer that is ahead of the disk. An event loop is slowed where it awaits."""
+        if self._queued > self._policy.max_queued and not on_event_loop():
+            self.flush()
+
+    def flush(self) -> None:
+        if not self.pending:
+            return
+        with self._writing:
+            with self.lock:
+                self._end_run()
+                self._drop_written()  # In case the last flush was interrupted just before it could.
+                lines, blobs, queued = self._lines.copy(), self._blobs.copy(), self._queued
+                self._due = None
+            for blob in blobs:  # First, so that the log never cites bytes that a crash could lose.
+                self._backend.put_blob(blob)
+            if lines:
+                self._writer.append(lines)
+            with self.lock:
+                self._drop_written()
+                del self._blobs[: len(blobs)]
+                self._queued -= queued
+
+    async def aflush(self) -> None:
+        if self.pending:
+            await self.workers.run(self.flush)
+
+    def close(self) -> None:
+        """Free the lock even if the last write fails."""
+        with self.lock:
+            self.closed = True
+        try:
+            self.flush()
+        finally:
+            with self._writing, self.lock:
+                self._lines, self._pieces, self._blobs = [], [], []
+                self._writer.close()
+
+    def _drop_written(self) -> None:
+        written = self._writer.next_seq
+        self._lines = [line for line in self._lines if line.row.seq >= written]
+
+    def _count(self, size: int) -> None:
+        self._queued += size
+        if self._due is None:
+            self._due = monotonic() + self._policy.window
+            # A barrier usually writes first. The timer is then left to find that out, which costs
+            # less than cancelling it at every step.
+            if not self._timer_set:
+                self._timer_set = True
+                self.workers.call_at(self._due, self._on_timer)
+
+    def _on_timer(self) -> None:
+        with self.lock:
+            if self._due is not None and self._due > monotonic():
+                self.workers.call_at(self._due, self._on_timer)
+                return
+            self._timer_set = False
+        try:
+            if self._due is not None:
+                self.flush()
+        except Exception as error:
+            # There is nobody to raise it to. The next barrier tries again, and raises.
+            warn("session %r is not being saved: %s", self.header.id, error)

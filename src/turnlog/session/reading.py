@@ -1,0 +1,141 @@
+"""Ways of going through a stored log. None locks, writes or holds the log in memory."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
+
+from msgspec import Struct, structs
+
+from turnlog.errors import (
+    AttachmentError,
+    CorruptLogError,
+    SessionNotFoundError,
+    TurnlogError,
+    UsageError,
+)
+from turnlog.formats.dialects import DIALECTS
+from turnlog.formats.replay import Replay
+from turnlog.formats.scan import START
+from turnlog.log.events import Event, Row, expand
+from turnlog.log.faults import Breach, Fault
+from turnlog.log.messages import attachment_blocks
+from turnlog.log.state import State
+from turnlog.log.values import clone, is_count
+from turnlog.storage.attachments import Ref
+from turnlog.storage.backend import Backend, Entry, Reading
+
+_POLL_SECONDS = 0.1
+
+
+class Report(Struct, frozen=True):
+    """What `verify` found. A torn tail or an open turn is normal after a crash, and no fault."""
+
+    id: str
+    events: int
+    faults: tuple[Fault, ...]
+    torn_bytes: int = 0
+    interrupted: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return all(fault.warning for fault in self.faults)
+
+
+def find(backend: Backend, id: str | Entry) -> Entry:
+    if entry := id if isinstance(id, Entry) else backend.stat(id):
+        return entry
+    raise SessionNotFoundError(
+        f"there is no session {id!r} in {backend.location}; see `turnlog ls`"
+    )
+
+
+def stored_rows(reading: Reading) -> Iterable[Row]:
+    return DIALECTS[reading.header.version].normalise(reading.rows(), reading.header)
+
+
+def before(rows: Iterable[Row], seq: int) -> Iterator[Row]:
+    return takewhile(lambda row: row.seq < seq, rows)
+
+
+def state_before(backend: Backend, id: str, seq: int) -> State:
+    if seq == 0:
+        return State()
+    with backend.read(find(backend, id)) as reading:
+        return Replay(reading.header).run(before(reading.rows(), seq))
+
+
+def events_of(
+    backend: Backend, id: str | Entry, start: int, end: int | None = None, last: Sequence[Row] = ()
+) -> Iterator[Event]:
+    """The events from `start` to before `end`, of which the rows in `last` may not be stored."""
+    if not is_count(start):
+        raise UsageError(f"start is a seq, a whole number from 0 up, not {start!r:.40}")
+    end = last[0].seq if last else end
+    entry = None if end == 0 else find(backend, id)
+
+    def events() -> Iterator[Event]:
+        if entry:
+            with backend.read(entry) as reading:
+                rows = stored_rows(reading)
+                try:
+                    yield from expand(rows if end is None else before(rows, end), start)
+                except Breach as breach:
+                    raise CorruptLogError(entry.id, "an event", str(breach)) from None
+        for event in expand(last, start):
+            yield Event(*map(clone, structs.astuple(event)))
+
+    return events()
+
+
+def replayed(
+    backend: Backend, entry: Entry, follow: bool = False
+) -> Iterator[tuple[Row, State] | None]:
+    """Each row in the v4 shape, with the state after it. A follower gets None when it is idle."""
+    replay, position, revision = None, START, None
+    while True:
+        if entry.revision != revision:
+            with backend.read(entry) as reading:
+                if replay and reading.header != replay.header:
+                    raise TurnlogError(f"session {entry.id!r} was replaced; read it again")
+                replay = replay or Replay(reading.header)
+                # Good rows in a torn tail come round again once the frame is whole.
+                seen = replay.state.next_seq
+                fresh = (row for row in reading.rows(position) if row.seq >= seen)
+                for row in replay.feed(fresh):
+                    yield row, replay.state
+                position, revision = reading.extent.committed, reading.revision
+        if not follow:
+            return
+        yield None
+        time.sleep(_POLL_SECONDS)
+        entry = find(backend, entry.id)
+
+
+def verify(backend: Backend, entry: Entry) -> Report:
+    """Hold every row to the rules, and every attachment to its hash. No cache is consulted."""
+    faults, replay, torn = list(entry.faults), None, 0
+    checked: set[Ref] = set()
+    try:
+        with backend.read(entry) as reading:
+            replay = Replay(reading.header, thorough=True)
+            for row in replay.feed(reading.rows()):
+                faults += _attachment_faults(backend, row, checked)
+            faults += reading.faults + replay.faults_at_end()
+            torn = reading.extent.torn
+    except TurnlogError as error:
+        faults += [*(replay.faults if replay else ()), Fault.of(error)]
+    state = replay.state if replay else State()
+    interrupted = state.lifecycle.in_turn and not backend.is_live(entry)
+    return Report(entry.id, state.next_seq, tuple(dict.fromkeys(faults)), torn, interrupted)
+
+
+def _attachment_faults(backend: Backend, row: Row, checked: set[Ref]) -> Iterator[Fault]:
+    for block in attachment_blocks(row.data):
+        try:
+            if (ref := Ref.of(block)) not in checked:
+                checked.add(ref)
+                ref.verified(backend.get_blob(ref))
+        except AttachmentError as error:
+            yield Fault(f"seq {row.seq}", str(error))

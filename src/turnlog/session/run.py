@@ -1,0 +1,96 @@
+"""A run: one tool doing what the model asked."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from turnlog.errors import UsageError
+from turnlog.log.closers import unanswered
+from turnlog.log.events import APPEND, Draft
+from turnlog.log.lifecycle import Pending
+from turnlog.log.messages import new_id, result_message
+from turnlog.log.values import Json, snapshot
+from turnlog.session.barrier import Barrier, is_abort
+from turnlog.session.content import Content, content_of, failure_of, result_content
+from turnlog.session.journal import Journal
+
+if TYPE_CHECKING:
+    from turnlog.session.step import Step
+
+_NOT_DISPATCHED = {"name": "AbortError", "code": "ABORTED_BEFORE_DISPATCH"}
+
+
+class ToolRun(Barrier):
+    """Entering the block makes durable the reply, and that this call has started."""
+
+    _WAITS_ON_ENTRY = True
+
+    def __init__(self, journal: Journal, step: Step, call_id: str) -> None:
+        super().__init__(journal)
+        self._step = step
+        self._call_id = call_id
+        self._had_result = False
+
+    def result(self, content: object, *, is_error: bool = False, meta: Any = None) -> None:
+        """Record the outcome: text, attachments, or any other value as JSON.
+
+        `meta` is kept in the log and never shown to the model.
+        """
+        self._had_result = True
+        stored, extra = (
+            result_content(content),
+            {} if meta is None else {"meta": snapshot(meta, "meta")},
+        )
+        self._journal.make_room()
+        with self._journal.lock:
+            self._require_active()
+            pending = self._pending()
+            if pending is None:
+                raise UsageError(f"the call {self._call_id!r:.80} already has a result")
+            self._journal.dialect.check_content(stored.blocks)
+            self._answer(pending, stored, bool(is_error), extra)
+
+    def _pending(self) -> Pending | None:
+        pending = self._journal.state.lifecycle.pending
+        return pending.get(self._call_id) if self._step._active else None
+
+    def _answer(self, pending: Pending, content: Content, is_error: bool, extra: Json) -> None:
+        message = result_message(new_id(), self._call_id, content.blocks, is_error)
+        data = {"turn": pending.turn, "step": pending.step, "message": message} | extra
+        self._journal.append(
+            Draft("tool/result", data, APPEND, [pending.started or 0]), content.blobs
+        )
+
+    def _check(self) -> None:
+        self._step._require_active()
+        if self._call_id not in self._step._calls:
+            raise UsageError(f"this reply has no call {self._call_id!r:.80}; declare it first")
+        self._step.seal()
+        pending = self._pending()
+        if pending is None or pending.started is not None:
+            raise UsageError(f"the call {self._call_id!r:.80} has already been run")
+
+    def _open(self) -> None:
+        call = self._step._calls[self._call_id]
+        data = {"callId": call.id, "name": call.name, "arguments": call.arguments}
+        self._journal.append(Draft("tool/call", self._journal.state.lifecycle.here() | data))
+
+    def _close(self, error: BaseException | None) -> None:
+        pending = self._pending()
+        if pending is None or pending.started is None:
+            return
+        if not self._reached_body:
+            text = "The tool was not run. It is safe to call it again."
+            self._answer(pending, content_of(text), True, {"error": dict(_NOT_DISPATCHED)})
+        elif is_abort(error) or self._had_result:
+            # Stopped part way, or done with a result that could not be stored. Either way it may
+            # have had its effect, and to call that a failure would invite a repeat.
+            self._journal.append(unanswered(pending, self._journal.settle().next_seq))
+        elif error is not None:
+            failure = failure_of(error)
+            content = content_of(f"{failure['code']}: {failure['message']}")
+            self._answer(
+                pending, content, True, {"error": {"name": failure["code"], "code": "TOOL_ERROR"}}
+            )
+        else:
+            self._answer(pending, Content(), False, {})

@@ -1,0 +1,138 @@
+"""A session that is open for writing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from msgspec import Struct
+
+from turnlog.errors import UsageError
+from turnlog.log.events import APPEND, ROLES, Draft, Event
+from turnlog.log.faults import Fault
+from turnlog.log.lifecycle import Call
+from turnlog.log.state import State
+from turnlog.log.titles import clean_title
+from turnlog.log.values import snapshot
+from turnlog.session.content import Prompt
+from turnlog.session.conversation import Conversation
+from turnlog.session.journal import Journal
+from turnlog.session.reading import events_of
+from turnlog.session.turn import Disposed, Turn
+from turnlog.storage.attachments import Ref
+from turnlog.storage.backend import Backend
+
+
+class Recovery(Struct, frozen=True):
+    """What opening a session found and mended. It is false if there was nothing to mend."""
+
+    closers: tuple[Event, ...] = ()
+    """The events that were added to close an interrupted turn."""
+    unknown_calls: tuple[Call, ...] = ()
+    """Calls that started and have no known outcome, from this crash or an earlier one."""
+    unstarted_calls: tuple[Call, ...] = ()
+    """Calls that this crash kept from starting. They are safe to repeat."""
+    torn_bytes: int = 0
+    saved_to: str | None = None
+    """Where the bytes of the torn tail are kept."""
+    faults: tuple[Fault, ...] = ()
+    """Rules that the stored log breaks. They were not mended."""
+
+    def __bool__(self) -> bool:
+        return bool(self.closers or self.torn_bytes)
+
+
+class Session(Conversation):
+    """Holds the write lock until it is closed. It may be shared between threads and tasks."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        backend: Backend,
+        recovery: Recovery,
+        on_close: Callable[[Session], None],
+    ) -> None:
+        super().__init__(journal.header, backend, journal.workers)
+        self.journal = journal
+        self.recovery = recovery
+        self._on_close = on_close
+
+    def turn(self, prompt: Prompt | None = None) -> Turn:
+        """The block for one turn. With no prompt, the agent carries on from where it was."""
+        turn = Turn(self.journal)
+        if prompt is not None:
+            turn.queue(prompt, {"kind": "user"})
+        return turn
+
+    def append(
+        self,
+        type: str,
+        data: Any,
+        *,
+        surface_op: str | Mapping[str, Any] | None = None,
+        source_seqs: Sequence[int] | None = None,
+    ) -> int:
+        """Queue one event and return its seq. One that would make the log invalid is refused.
+
+        An event of your own is named `plugin:NAME/WHAT`, and holds any JSON.
+        """
+        if not isinstance(type, str):
+            raise UsageError(f"an event's type is text, not {type!r:.40}")
+        op = APPEND if surface_op is None and type in ROLES else snapshot(surface_op, "surface_op")
+        cited = None if source_seqs is None else snapshot(list(source_seqs), "source_seqs")
+        draft = Draft(snapshot(type), snapshot(data), op, cited)
+        self.journal.make_room()
+        return self.journal.append(draft)
+
+    def rename(self, title: str) -> None:
+        if not (cleaned := clean_title(title)):
+            raise UsageError("a title needs at least one visible character")
+        self.append(
+            "session/title", {"title": cleaned, "messageSeqs": [], "source": {"kind": "user"}}
+        )
+
+    def flush(self) -> None:
+        """Return once everything appended so far is durable."""
+        self.journal.flush()
+
+    async def aflush(self) -> None:
+        await self.journal.aflush()
+
+    def snapshot(self) -> State:
+        with self.journal.lock:
+            return self.journal.state.copy()
+
+    def events(self, start: int = 0) -> Iterator[Event]:
+        with self.journal.lock:
+            unwritten, end = self.journal.unwritten(), self.journal.state.next_seq
+        return events_of(self._backend, self.id, start, end, unwritten)
+
+    def _blob(self, ref: Ref) -> bytes | None:
+        queued = (blob.data for blob in self.journal.unwritten_blobs() if blob.ref == ref)
+        return next(queued, None) or super()._blob(ref)
+
+    def close(self) -> None:
+        """Write what is queued and free the lock. Closing again does nothing."""
+        try:
+            if self.journal.open_turn:
+                self.journal.open_turn(Disposed())
+        finally:
+            try:
+                self.journal.close()
+            finally:
+                self._on_close(self)
+
+    async def aclose(self) -> None:
+        await self._workers.run(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

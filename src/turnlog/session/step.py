@@ -1,0 +1,229 @@
+"""A step: one call of the model, and the tools that it asks for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from turnlog.context.intake import Intake, is_whole
+from turnlog.errors import UsageError
+from turnlog.formats.dialect import Ending
+from turnlog.log.events import Draft, RunType
+from turnlog.log.lifecycle import Call
+from turnlog.log.messages import text_of
+from turnlog.log.stream import spoken
+from turnlog.log.values import Json, is_count, join_text, snapshot
+from turnlog.session.barrier import Barrier, end_step, is_abort
+from turnlog.session.content import arguments_text, failure_of
+from turnlog.session.journal import Block, Journal
+from turnlog.session.request import Request
+from turnlog.session.run import ToolRun
+
+if TYPE_CHECKING:
+    from turnlog.session.turn import Turn
+
+OnText = Callable[[str], object]
+
+
+class Reply(Struct, frozen=True):
+    """What the model said."""
+
+    text: str
+    reasoning: str
+    calls: list[Call]
+    finish: str | None
+    """`stop`, `tool-calls` or `max-tokens`. None if the stream ended without saying."""
+
+
+class Step(Barrier):
+    """Entering the block makes durable all that the model is about to see."""
+
+    _WAITS_ON_ENTRY = True
+
+    def __init__(self, journal: Journal, turn: Turn, request: Request) -> None:
+        super().__init__(journal)
+        self.finish: str | None = None
+        self._turn = turn
+        self._request = request
+        self._changes: list[Draft] = []
+        self._listening = False
+        self._block = Block("tool-call-chunks", -1)
+        self._key: object = None
+        self._calls: dict[str, Call] = {}
+        self._usage: Json | None = None
+        self._replay_state: Json | None = None
+
+    # The reply
+
+    def text(self, delta: str | None) -> None:
+        """Add to the reply. None and empty text, which streams are full of, add nothing."""
+        self._say("text-chunks", delta)
+
+    def reasoning(self, delta: str | None) -> None:
+        self._say("reasoning-chunks", delta)
+
+    def tool_call(self, id: str, name: str, arguments: str | Mapping[str, Any] = "{}") -> Call:
+        """Declare a call that the model asked for. Declare them all before running any."""
+        if not all(isinstance(part, str) and part for part in (id, name)):
+            raise UsageError("a tool call needs an id and a name, both text that is not empty")
+        call = Call(join_text([id]), join_text([name]), join_text([arguments_text(arguments)]))
+        self._journal.make_room()
+        with self._journal.lock:
+            self._require_listening()
+            if call.id in self._calls:
+                raise UsageError(f"this reply already has a call with the id {id!r:.80}")
+            self._block = Block("tool-call-chunks", self._block.index + 1, call.id, call.name)
+            self._journal.delta(self._block, call.arguments)
+            self._calls[call.id] = call
+        return call
+
+    def usage(
+        self,
+        input_tokens: int,
+        output_tokens: int,
+        *,
+        cache_read_tokens: int = 0,
+        cache_write_tokens: int = 0,
+        reasoning_tokens: int = 0,
+    ) -> None:
+        """Record what the call cost. `input_tokens` leaves out what a cache read or wrote."""
+        self._require_listening()
+        needed = {"inputTokens": input_tokens, "outputTokens": output_tokens}
+        optional = {"cacheReadTokens": cache_read_tokens, "cacheWriteTokens": cache_write_tokens}
+        optional["reasoningTokens"] = reasoning_tokens
+        if not all(map(is_count, (needed | optional).values())):
+            raise UsageError("token counts are whole numbers, 0 or more")
+        self._usage = {k: int(n) for k, n in (needed | optional).items() if n or k in needed}
+
+    def record(self, reply: Any, on_text: OnText | None = None) -> Reply:
+        """Take a response or a stream from the OpenAI or Anthropic SDK."""
+        if isinstance(reply, AsyncIterable | Awaitable):
+            raise UsageError("this reply is asynchronous; use `await step.arecord(...)`")
+        if not (is_whole(reply) or isinstance(reply, Iterable)) and hasattr(reply, "__enter__"):
+            with reply as stream:  # What the SDKs' `stream()` helpers return.
+                return self.record(stream, on_text)
+        intake = self._intake(on_text)
+        for item in reply if isinstance(reply, Iterable) and not is_whole(reply) else [reply]:
+            intake.feed(item)
+        return self._recorded(intake, reply)
+
+    async def arecord(self, reply: Any, on_text: OnText | None = None) -> Reply:
+        """As `record`, for the async clients. It reads no faster than the disk can keep up."""
+        if isinstance(reply, Awaitable):
+            reply = await reply
+        if not isinstance(reply, AsyncIterable):
+            if not hasattr(reply, "__aenter__"):
+                return self.record(reply, on_text)
+            async with reply as stream:
+                return await self.arecord(stream, on_text)
+        intake = self._intake(on_text)
+        async for item in reply:
+            intake.feed(item)
+            if self._journal.full:
+                await self._journal.aflush()
+        return self._recorded(intake, reply)
+
+    def run(self, call: Call | str) -> ToolRun:
+        """The block in which a call's tool runs. The first one to open seals the reply."""
+        return ToolRun(self._journal, self, call.id if isinstance(call, Call) else call)
+
+    def _say(self, kind: RunType, delta: str | None, key: object = None) -> None:
+        if type(delta) is not str and delta is not None:
+            if not isinstance(delta, str):
+                raise UsageError(f"a delta is text, not {type(delta).__name__}")
+            delta = str.__str__(delta)
+        journal = self._journal
+        journal.make_room()
+        with journal.lock:
+            if not self._listening:
+                self._require_listening()
+            if delta:
+                if self._block.type != kind or key != self._key:
+                    self._block, self._key = Block(kind, self._block.index + 1), key
+                journal.delta(self._block, delta)
+
+    def _intake(self, on_text: OnText | None) -> Intake:
+        def listen(kind: str, piece: str, key: object) -> None:
+            self._say("text-chunks" if kind == "text" else "reasoning-chunks", piece, key)
+            if on_text and piece and kind == "text":
+                on_text(piece)
+
+        self._require_listening()
+        return Intake(listen)
+
+    def _recorded(self, intake: Intake, reply: object) -> Reply:
+        intake.require_reply(reply)
+        self.finish, self._usage = intake.finish, intake.usage() or self._usage
+        self._replay_state = snapshot(intake.replay_state(), "the reply")
+        for call in intake.calls():
+            # Some providers send no id or repeat one, and DSH refuses a log that does either.
+            usable = call.id and call.id not in self._calls
+            id = call.id if usable else f"call_{os.urandom(12).hex()}"
+            self.tool_call(id, call.name or "unnamed", call.arguments)
+        with self._journal.lock:
+            said = {"content": self._journal.settle().attempt.assemble().blocks()}
+        calls = list(self._calls.values())
+        return Reply(text_of(said), text_of(said, "reasoning"), calls, self.finish)
+
+    def _require_listening(self) -> None:
+        self._require_active()
+        if not self._listening:
+            raise UsageError(
+                "the reply was sealed when its first tool ran; add all text and calls before that"
+            )
+
+    def seal(self, error: BaseException | None = None) -> None:
+        """Turn the deltas into the message. An answer that failed part way is not shown again."""
+        if not self._listening:
+            return
+        self._listening = False
+        journal = self._journal
+        state = journal.settle()
+        content = state.attempt.assemble().blocks()
+        source: Json = {
+            "kind": "model",
+            "provider": state.route.provider,
+            "model": state.route.model,
+        }
+        if error is None or self._calls or self.finish:
+            if not (content or self._usage):
+                return
+            if self._replay_state:
+                source["replayState"] = self._replay_state
+            kind = "tool-calls" if self._calls else self.finish or "stop"
+            drafts = journal.dialect.reply(
+                state, Ending(source, {"kind": kind}, self._usage), content
+            )
+        else:
+            finish = {
+                "kind": "aborted" if is_abort(error) else "error",
+                "failure": failure_of(error),
+            }
+            kept = spoken(content) if is_abort(error) else None
+            ending = Ending(source, finish, self._usage, interrupted=True)
+            drafts = journal.dialect.reply(state, ending, kept or None)
+        for draft in drafts:
+            journal.append(draft)
+
+    # The block
+
+    def _check(self) -> None:
+        self._turn._require_active()
+        state = self._journal.settle()
+        if state.lifecycle.in_step:
+            raise UsageError(f"step {state.lifecycle.step} is still open, and steps do not nest")
+        self._changes = self._request.changes(state.route, self._journal.dialect)
+
+    def _open(self) -> None:
+        self._turn.begin_step(self, self._request.system)
+        for draft in self._changes:
+            self._journal.append(draft)
+        self._listening = True
+
+    def _close(self, error: BaseException | None) -> None:
+        self._listening &= self._reached_body and self._journal.state.lifecycle.in_step
+        self.seal(error)
+        end_step(self._journal)

@@ -1,0 +1,348 @@
+"""A store: many sessions, on one backend."""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import os
+import threading
+from collections.abc import Callable, Generator, Iterator
+from enum import Enum
+from functools import partial
+from time import time_ns
+from typing import Any, Literal, Self
+
+from turnlog.errors import CorruptLogError, SessionExistsError, SessionLockedError, UsageError
+from turnlog.formats.dialects import WRITABLE, for_writing
+from turnlog.formats.headers import NEWEST, is_absolute
+from turnlog.formats.names import encode_segment
+from turnlog.log.closers import closers
+from turnlog.log.events import Event
+from turnlog.log.faults import Breach
+from turnlog.log.header import Header
+from turnlog.log.messages import new_id
+from turnlog.log.state import State
+from turnlog.log.values import is_count, join_text
+from turnlog.session import forking, reading
+from turnlog.session.inspection import Inspection
+from turnlog.session.journal import Journal, Policy
+from turnlog.session.loading import Loader
+from turnlog.session.reading import Report
+from turnlog.session.session import Recovery, Session
+from turnlog.session.workers import Workers, warn
+from turnlog.storage.backend import Backend, Entry, Writer
+from turnlog.storage.location import Location, absolute, open_backend
+
+
+class _Default(Enum):
+    HERE = "the current directory"
+
+
+Cwd = Location | _Default | None
+
+
+def open(
+    location: Location | Backend | None = None,
+    *,
+    format: int = NEWEST,
+    root: Location | None = None,
+    compression: Literal["zstd", "none"] | None = None,
+    pack_chunks: bool = True,
+    window_ms: int = 200,
+    max_queued_bytes: int = 8 << 20,
+) -> Store:
+    """Open a store. Nothing is created until a session has something to write.
+
+    `location` defaults to `$TURNLOG_STORE`, and then to DSH's home. `format`, `compression` and
+    `pack_chunks` say how new things are written; what is stored is read whatever its form.
+    """
+    if format not in WRITABLE or not is_count(format):
+        raise UsageError(f"format is one of {WRITABLE}, not {format!r:.40}")
+    for name, value in (("window_ms", window_ms), ("max_queued_bytes", max_queued_bytes)):
+        if not is_count(value) or not 0 < value < 2**31:
+            raise UsageError(f"{name} is a whole number from 1 to 2**31 - 1, not {value!r:.40}")
+    backend = (
+        location if isinstance(location, Backend) else open_backend(location, root, compression)
+    )
+    return Store(backend, int(format), Policy(window_ms / 1000, max_queued_bytes, pack_chunks))
+
+
+class Store:
+    """Closing it closes its sessions. It may be shared between threads and tasks."""
+
+    def __init__(self, backend: Backend, format: int, policy: Policy) -> None:
+        self.backend = backend
+        self.loader = Loader(backend)
+        self.workers = Workers()
+        self._format = format
+        self._policy = policy
+        self._lock = threading.Lock()
+        self._live: dict[str, Session | None] = {}
+        """None reserves an id while its session is being opened."""
+        self._closed = False
+
+    @property
+    def location(self) -> str:
+        return self.backend.location
+
+    # Writing
+
+    def session(self, id: str | None = None, *, cwd: Cwd = _Default.HERE) -> Session:
+        """Open a session for writing, or create it. A crashed one is mended first.
+
+        `cwd` is recorded when the session is created, and ignored after that.
+        """
+        id = _id(id)
+        return self._admit(id, lambda: self._resume(id) or self._start(self._header(id, cwd)))
+
+    def asession(self, id: str | None = None, *, cwd: Cwd = _Default.HERE) -> Opening:
+        """As `session`, to await or to use in `async with`."""
+        return Opening(self.workers, partial(self.session, id, cwd=cwd))
+
+    def create(
+        self, id: str | None = None, *, cwd: Cwd = _Default.HERE, parent: str | None = None
+    ) -> Session:
+        """A session that must be new. With a `parent`, it is that session's subagent."""
+        header = self._header(_id(id), cwd, None if parent is None else self._header_of(parent))
+        if header.id in self._live:
+            raise SessionExistsError.of(header.id)
+        return self._admit(header.id, lambda: self._start(header))
+
+    def recover(self, id: str) -> Recovery:
+        """Mend a crashed session now, and close it again."""
+        with self.session(reading.find(self.backend, id).id) as session:
+            return session.recovery
+
+    def fork(self, id: str, new_id: str | None = None, *, at: int | None = None) -> str:
+        """Copy a session up to seq `at`, or all of it, and return the copy's id."""
+        child = _id(new_id)
+        if session := self._live.get(id):
+            session.flush()
+        if child in self._live or self.backend.stat(child):
+            raise SessionExistsError.of(child)
+        forking.fork(self.backend, reading.find(self.backend, id), child, at, _now())
+        return child
+
+    def flush(self) -> None:
+        _for_all(self._sessions(), Session.flush)
+
+    async def aflush(self) -> None:
+        await self.workers.run(self.flush)
+
+    # Reading
+
+    def list(self) -> builtins.list[Entry]:
+        """Every stored session, the latest changed first. Only headers are read."""
+        return sorted(self.backend.entries(), key=lambda entry: (-entry.modified_at, entry.id))
+
+    def stat(self, id: str) -> Entry | None:
+        return self.backend.stat(id)
+
+    def inspect(self, id: str | Entry) -> Inspection:
+        """Read a session without locking it or writing anything."""
+        view = partial(Inspection, backend=self.backend, workers=self.workers)
+        if session := self._live.get(id if isinstance(id, str) else id.id):
+            with session.journal.lock:
+                unwritten = session.journal.unwritten()
+                return view(session.header, session.journal.state, live=True, unwritten=unwritten)
+        entry = self._entry(id)
+        loaded = self.loader.load(entry)
+        return view(
+            loaded.header,
+            loaded.state,
+            live=self.backend.is_live(entry),
+            revision=loaded.revision,
+            torn_bytes=loaded.extent.torn,
+            faults=entry.faults + loaded.faults,
+        )
+
+    async def ainspect(self, id: str | Entry) -> Inspection:
+        return await self.workers.run(lambda: self.inspect(id))
+
+    def events(self, id: str | Entry, start: int = 0) -> Iterator[Event]:
+        """The stored events from seq `start` on, with no closers."""
+        return reading.events_of(self.backend, id, start)
+
+    def raw(self, id: str | Entry) -> Iterator[bytes]:
+        """The stored lines, decompressed and unjudged, in pieces of any size."""
+        return self.backend.text(self._entry(id))
+
+    def verify(self, id: str | Entry) -> Report:
+        return reading.verify(self.backend, self._entry(id))
+
+    def locate(self, id: str) -> str | None:
+        """The path of a session's log. An open session's file may not exist yet."""
+        if entry := self.backend.stat(id):
+            return entry.path
+        return self.backend.locate(self._header_of(id))
+
+    # Closing
+
+    def close(self) -> None:
+        self._closed = True
+        try:
+            _for_all(self._sessions(), Session.close)
+        finally:
+            self.workers.close()
+            self.backend.close()
+
+    async def aclose(self) -> None:
+        await self.workers.run(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    # Opening
+
+    def _admit(self, id: str, opener: Callable[[], Session]) -> Session:
+        with self._lock:
+            if self._closed:
+                raise UsageError("the store is closed; open it again")
+            if id in self._live:
+                raise SessionLockedError.of(id)
+            self._live[id] = None
+        try:
+            session = self._live[id] = opener()
+        except BaseException:
+            del self._live[id]
+            raise
+        _unclosed[session] = os.getpid()
+        return session
+
+    def _release(self, session: Session) -> None:
+        _unclosed.pop(session, None)
+        with self._lock:
+            if self._live.get(session.id) is session:
+                del self._live[session.id]
+
+    def _start(self, header: Header) -> Session:
+        journal = self._journal(header, State(), self.backend.create(header))
+        return Session(journal, self.backend, Recovery(), self._release)
+
+    def _resume(self, id: str) -> Session | None:
+        entry = self.backend.stat(id)
+        if entry is None:
+            return None
+        if entry.header:
+            for_writing(entry.header)  # Refused before a lock file is left behind.
+        writer = self.backend.lock(entry)
+        try:
+            # Found again under the lock: its last holder may have appended, or upgraded it.
+            entry = reading.find(self.backend, id)
+            loaded = self.loader.load(entry)
+            self.loader.forget(id)
+            journal = self._journal(loaded.header, loaded.state.copy(), writer)
+            life, added = loaded.state.lifecycle, closers(loaded.state)
+            saved_to = writer.resume(entry, loaded.extent)
+            if added or life.compaction:
+                journal.mend(added)
+        except Breach as breach:
+            writer.close()
+            raise CorruptLogError(id, "its last turn", f"it cannot be closed: {breach}") from None
+        except BaseException:
+            writer.close()
+            raise
+        for fault in loaded.faults[:1]:
+            warn("session %r was opened despite a fault at %s", id, fault)
+        recovery = Recovery(
+            closers=tuple(map(journal.dialect.spell, closers(loaded.state))),
+            unknown_calls=tuple(journal.state.lifecycle.unknown),
+            unstarted_calls=tuple(p.call for p in life.pending.values() if p.started is None),
+            torn_bytes=loaded.extent.torn,
+            saved_to=saved_to,
+            faults=loaded.faults,
+        )
+        return Session(journal, self.backend, recovery, self._release)
+
+    def _journal(self, header: Header, state: State, writer: Writer) -> Journal:
+        reload = partial(reading.state_before, self.backend, header.id)
+        return Journal(header, state, writer, self.backend, self.workers, self._policy, reload)
+
+    def _header(self, id: str, cwd: Cwd, parent: Header | None = None) -> Header:
+        path = os.getcwd() if isinstance(cwd, _Default) else cwd
+        if path is not None and not is_absolute(os.fspath(path)):
+            path = absolute(path)
+        return Header(
+            version=self._format,
+            id=id,
+            created_at=_now(),
+            cwd=None if path is None else join_text([os.fspath(path)]),
+            parent=parent.id if parent else None,
+            origin="subagent" if parent else None,
+            delegation_depth=parent.delegation_depth + 1 if parent else 0,
+        )
+
+    def _header_of(self, id: str) -> Header:
+        if session := self._live.get(id):
+            return session.header
+        with self.backend.read(self._entry(id)) as stored:
+            return stored.header
+
+    def _entry(self, id: str | Entry) -> Entry:
+        return reading.find(self.backend, id)
+
+    def _sessions(self) -> builtins.list[Session]:
+        with self._lock:
+            return [session for session in self._live.values() if session]
+
+
+class Opening:
+    """A session that is being opened off the event loop."""
+
+    def __init__(self, workers: Workers, opener: Callable[[], Session]) -> None:
+        self._open = partial(workers.run, opener, undo=Session.close)
+
+    def __await__(self) -> Generator[Any, None, Session]:
+        return self._open().__await__()
+
+    async def __aenter__(self) -> Session:
+        self._session = await self
+        return self._session
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.aclose()
+
+
+def _id(id: str | None) -> str:
+    if id is None:
+        return f"session-{new_id()}"
+    encode_segment(id)  # On every backend, so that any session can be copied to files.
+    return join_text([id])
+
+
+def _now() -> int:
+    return time_ns() // 1_000_000
+
+
+def _for_all(sessions: list[Session], action: Callable[[Session], None]) -> None:
+    """One session's failure does not stop the others, and none goes unreported."""
+    failures = []
+    for session in sessions:
+        try:
+            action(session)
+        except Exception as error:
+            failures.append(error)
+    for other in failures[1:]:
+        failures[0].add_note(f"Also: {other}")
+    if failures:
+        raise failures[0]
+
+
+_unclosed: dict[Session, int] = {}
+
+
+@atexit.register
+def _flush_unclosed() -> None:
+    # A forked child inherits its parent's queues, and must not write them a second time.
+    _for_all(
+        [session for session, pid in _unclosed.copy().items() if pid == os.getpid()], Session.flush
+    )

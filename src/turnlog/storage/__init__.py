@@ -1,0 +1,1 @@
+"""Where logs and attachments are kept. This is the only layer that touches a disk."""

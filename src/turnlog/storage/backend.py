@@ -1,0 +1,177 @@
+"""What a store needs from the place that keeps its logs.
+
+A backend keeps a header and numbered rows for each session, and lets one writer at a time add to
+them. It knows nothing of turns, messages or repair.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
+
+from msgspec import Struct
+
+from turnlog.errors import UsageError
+from turnlog.formats.scan import START, Position
+from turnlog.log.events import Row, seq_after
+from turnlog.log.faults import Fault
+from turnlog.log.header import Header
+from turnlog.storage.attachments import Blob, Ref
+
+
+class Entry(Struct, frozen=True, kw_only=True):
+    """A stored session, as far as is known without reading its events."""
+
+    id: str
+    header: Header | None
+    """None if it cannot be read, and then `faults` says why."""
+    revision: str
+    """Changes whenever the log does. Compare it only for equality."""
+    size: int
+    modified_at: int
+    """Unix milliseconds."""
+    path: str | None = None
+    faults: tuple[Fault, ...] = ()
+
+    @property
+    def cwd(self) -> str | None:
+        return self.header.cwd if self.header else None
+
+
+class Extent(Struct, frozen=True):
+    """How a log ended when it was read."""
+
+    committed: Position
+    next_seq: int
+    """Beyond `committed.seq` if good rows were found in the torn tail."""
+    torn: int = 0
+    """The size of the torn tail in bytes."""
+
+
+class Line(Struct, frozen=True, gc=False):
+    """A row on its way to the disk, and its JSON with no newline."""
+
+    row: Row
+    text: bytes
+
+
+class Reading(ABC):
+    """One view of one log. A writer that goes on meanwhile does not change what it shows."""
+
+    header: Header
+    revision: str
+    extent: Extent
+    """Set once `rows` is exhausted."""
+    faults: list[Fault]
+
+    @abstractmethod
+    def rows(self, after: Position = START) -> Iterator[Row]:
+        """The rows as stored, with their seqs checked."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Writer(ABC):
+    """The one writer of a session, from when it is made until it is closed."""
+
+    @property
+    @abstractmethod
+    def next_seq(self) -> int:
+        """The seq after the last durable row."""
+
+    @abstractmethod
+    def resume(self, entry: Entry, extent: Extent) -> str | None:
+        """Go on from a reading made under the lock. Cut a torn tail, and say where it is saved."""
+
+    @abstractmethod
+    def append(self, lines: Sequence[Line]) -> None:
+        """Return once all are durable. After a failure, the same lines may be given again."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Backend(ABC):
+    location: str
+    """For people to read, so it never holds a password."""
+
+    @abstractmethod
+    def entries(self) -> Iterator[Entry]:
+        """Every session. A damaged one is an entry with faults, and hides no other."""
+
+    @abstractmethod
+    def stat(self, id: str) -> Entry | None: ...
+
+    @abstractmethod
+    def read(self, entry: Entry) -> Reading: ...
+
+    @abstractmethod
+    def text(self, entry: Entry) -> Iterator[bytes]:
+        """The stored lines, unjudged, in pieces of any size."""
+
+    @abstractmethod
+    def create(self, header: Header) -> Writer:
+        """A writer for a new session, of which nothing is stored before the first append."""
+
+    @abstractmethod
+    def lock(self, entry: Entry) -> Writer:
+        """A writer for a stored session. It never waits for another one."""
+
+    @abstractmethod
+    def add(self, header: Header, lines: Iterable[Line]) -> None:
+        """Store a whole new session, or else nothing."""
+
+    @abstractmethod
+    def is_live(self, entry: Entry) -> bool:
+        """Whether a writer has it now."""
+
+    @abstractmethod
+    def put_blob(self, blob: Blob) -> None:
+        """Return once it is durable."""
+
+    @abstractmethod
+    def get_blob(self, ref: Ref) -> bytes | None:
+        """What is stored, unverified."""
+
+    def locate(self, header: Header) -> str | None:
+        """The file that holds this session's log or would hold it, if it has one to itself."""
+        return None
+
+    def blob_files(self, ref: Ref) -> list[str]:
+        """The paths of an attachment, if it has any. The first is the one to read."""
+        return []
+
+    def files(self, entry: Entry) -> list[str]:
+        """The files that exist for this session alone."""
+        return []
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+def require_contiguous(lines: Sequence[Line], seq: int) -> None:
+    for line in lines:
+        if line.row.seq != seq:
+            raise UsageError(f"the next row must have seq {seq}, not {line.row.seq}")
+        seq = seq_after(line.row)
+
+
+def batches(lines: Iterable[Line], size: int = 1 << 20) -> Iterator[list[Line]]:
+    batch: list[Line] = []
+    total = 0
+    for line in lines:
+        batch.append(line)
+        total += len(line.text)
+        if total >= size:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch

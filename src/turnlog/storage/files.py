@@ -1,0 +1,288 @@
+"""The backend that DSH uses: a folder for each project, and in it a folder for each session."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from msgspec import structs
+
+from turnlog.errors import (
+    CorruptLogError,
+    SessionExistsError,
+    SessionLockedError,
+    TurnlogError,
+    UsageError,
+)
+from turnlog.formats import names
+from turnlog.formats.names import LogName
+from turnlog.log.faults import Fault
+from turnlog.log.header import Header
+from turnlog.storage import disk, locks
+from turnlog.storage.attachments import Blob, Ref
+from turnlog.storage.backend import Backend, Entry, Line, Reading, Writer
+from turnlog.storage.blobfiles import BlobFiles
+from turnlog.storage.locks import LOCK_FILE, Lock
+from turnlog.storage.logfile import (
+    FileReading,
+    FileWriter,
+    encode_log,
+    name_of,
+    revision_of,
+    scan_of,
+)
+
+_ENCODINGS = {True: "zstd", False: "none"}
+_ENCODING_SAMPLE = 25
+_PLACE = "its place"
+
+
+class Files(Backend):
+    """`compressed` is what the caller asked for. None follows what the root already holds."""
+
+    def __init__(self, home: str, root: str | None = None, compressed: bool | None = None) -> None:
+        self.location = root or home
+        self.home = disk.native(home)
+        self.root = disk.native(root or os.path.join(home, "sessions"))
+        self._asked = compressed
+        self._held: bool | None = None
+        self._blobs = BlobFiles(self.home)
+
+    # Finding logs
+
+    def entries(self) -> Iterator[Entry]:
+        entries: list[Entry] = []
+        for project in _folders(self.root):
+            try:
+                children = _children(project)
+            except TurnlogError as error:
+                entries.append(_unreadable(os.path.basename(project), project, error))
+                continue
+            for child in children:
+                if child.is_dir(follow_symlinks=False):
+                    entries += self._entry(child.path, names.decode_segment(child.name))
+                elif child.name.endswith((".jsonl", ".jsonl.zstd")):
+                    cause = "a log directly in a project's folder stops DSH from opening any"
+                    entries.append(_unreadable(child.name, child.path, cause))
+        return _with_clashes(entries)
+
+    def stat(self, id: str) -> Entry | None:
+        entries = [entry for folder in self._folders_of(id) for entry in self._entry(folder, id)]
+        in_place = [entry for entry in entries if not entry.faults]
+        if len(entries) > 1 and len(in_place) != 1:
+            paths = " and ".join(str(entry.path) for entry in entries)
+            raise CorruptLogError(id, _PLACE, f"it is stored more than once, at {paths}")
+        return next(iter(in_place or entries), None)
+
+    def _folders_of(self, id: str) -> list[str]:
+        """The header's cwd decides the project, and only the header knows it: so try them all."""
+        segment = names.encode_segment(id)
+        folders = (os.path.join(project, segment) for project in _folders(self.root))
+        return [folder for folder in folders if os.path.isdir(folder)]
+
+    def _entry(self, folder: str, id: str) -> list[Entry]:
+        """The session in a folder, if there is one. The highest generation wins, even damaged."""
+        path = folder
+        try:
+            logs = _logs(folder)
+            if not logs:
+                return []
+            path = os.path.join(folder, str(max(logs)))
+            with FileReading(path, id) as reading:
+                header, info = reading.header, reading.info
+        except TurnlogError as error:
+            return [_unreadable(id, path, error)]
+        causes = []
+        if not self._is_at(header, folder):
+            causes.append(
+                f"its header (id {header.id!r:.80}, cwd {header.cwd!r:.200}) belongs in another "
+                "folder, so it was moved or copied by hand"
+            )
+        if len({log.compressed for log in logs}) > 1:
+            causes.append("its folder holds both a compressed and a plain log")
+        return [_entry(id, header, path, info, [Fault(_PLACE, cause) for cause in causes])]
+
+    def _is_at(self, header: Header, folder: str) -> bool:
+        try:
+            proper = self._folder(header)
+            return proper == folder or os.path.samefile(proper, folder)
+        except (OSError, UsageError):
+            return False
+
+    def _folder(self, header: Header) -> str:
+        return os.path.join(
+            self.root, names.project_key(header.cwd), names.encode_segment(header.id)
+        )
+
+    def locate(self, header: Header) -> str:
+        return disk.familiar(self._new_path(header))
+
+    def files(self, entry: Entry) -> list[str]:
+        children = _children(os.path.dirname(_path(entry)))
+        return sorted(disk.familiar(child.path) for child in children)
+
+    # Reading
+
+    def read(self, entry: Entry) -> Reading:
+        return FileReading(_path(entry), entry.id)
+
+    def text(self, entry: Entry) -> Iterator[bytes]:
+        path = _path(entry)
+        with disk.failing_to("read", path), open(path, "rb") as stream:
+            yield from scan_of(stream, os.fstat(stream.fileno()).st_size, path, entry.id).text()
+
+    def is_live(self, entry: Entry) -> bool:
+        return locks.is_held(os.path.join(os.path.dirname(_path(entry)), LOCK_FILE))
+
+    # Writing
+
+    def create(self, header: Header) -> Writer:
+        self._new_path(header)  # So that a wrong encoding is refused now, and not at a barrier.
+        if self.stat(header.id):
+            raise SessionExistsError.of(header.id)
+        return FileWriter(header, lambda: self._claim(header))
+
+    def lock(self, entry: Entry) -> Writer:
+        with self.read(entry) as reading:
+            header = reading.header
+        for fault in entry.faults:
+            raise CorruptLogError(entry.id, fault.place, fault.cause)
+        if header.id != entry.id:
+            raise UsageError(
+                f"this filesystem cannot tell the id {entry.id!r} from the stored {header.id!r}; "
+                "choose ids that differ by more than case"
+            )
+        lock = _lock(os.path.dirname(_path(entry)), entry.id)
+        return FileWriter(header, lambda: (lock, _path(entry)), lock)
+
+    def add(self, header: Header, lines: Iterable[Line]) -> None:
+        lock, path = self._claim(header)
+        try:
+            with disk.failing_to("write", path):
+                disk.create(path, encode_log(header, lines, name_of(path).compressed))
+        finally:
+            lock.release()
+
+    def _claim(self, header: Header) -> tuple[Lock, str]:
+        path = self._new_path(header)
+        folder = os.path.dirname(path)
+        with disk.failing_to("create", folder):
+            disk.make_folders(folder, self.root)
+        lock = _lock(folder, header.id)
+        try:
+            # The lock covers one project. Looking only once we hold it means that of two rivals in
+            # different projects, at least one sees the other.
+            for other in self._folders_of(header.id):
+                taken = other != folder and locks.is_held(os.path.join(other, LOCK_FILE))
+                if _logs(other) or (taken and not os.path.samefile(other, folder)):
+                    raise SessionExistsError.of(header.id)
+        except BaseException:
+            lock.release()
+            raise
+        return lock, path
+
+    def _new_path(self, header: Header) -> str:
+        return os.path.join(self._folder(header), str(LogName(header.version, self._compressed())))
+
+    def _compressed(self) -> bool:
+        """One log in the other encoding would stop DSH from opening any session in the root."""
+        if self._held is None:
+            sample = Counter(islice(self._encodings(), _ENCODING_SAMPLE))
+            self._held = sample[True] >= sample[False] if sample else None
+        if self._held is None:
+            return self._asked is not False
+        if self._asked not in (None, self._held):
+            raise UsageError(
+                f"{self.location} holds logs with compression={_ENCODINGS[self._held]!r}, and DSH "
+                "opens nothing in a folder that mixes encodings. Leave `compression` out, or use "
+                "another folder."
+            )
+        return self._held
+
+    def _encodings(self) -> Iterator[bool]:
+        for project in _folders(self.root):
+            with suppress(TurnlogError):
+                for folder in _folders(project):
+                    yield from (log.compressed for log in _logs(folder))
+
+    # Attachments
+
+    def put_blob(self, blob: Blob) -> None:
+        self._blobs.put(blob)
+
+    def get_blob(self, ref: Ref) -> bytes | None:
+        return self._blobs.get(ref)
+
+    def blob_files(self, ref: Ref) -> list[str]:
+        return [disk.familiar(path) for path in self._blobs.paths(ref)]
+
+
+def _children(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as children:
+            return list(children)
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise disk.failure("list", folder, error) from error
+
+
+def _folders(folder: str) -> list[str]:
+    return [child.path for child in _children(folder) if child.is_dir(follow_symlinks=False)]
+
+
+def _logs(folder: str) -> list[LogName]:
+    found = (names.parse_log_name(child.name) for child in _children(folder) if child.is_file())
+    return [name for name in found if name]
+
+
+def _path(entry: Entry) -> str:
+    return disk.native(entry.path or "")
+
+
+def _lock(folder: str, id: str) -> Lock:
+    with disk.failing_to("lock", folder):
+        lock = locks.acquire(os.path.join(folder, LOCK_FILE))
+    if lock is None:
+        raise SessionLockedError.of(id)
+    return lock
+
+
+def _entry(
+    id: str, header: Header | None, path: str, info: os.stat_result | None, faults: list[Fault]
+) -> Entry:
+    return Entry(
+        id=id,
+        header=header,
+        revision=revision_of(info) if info else "",
+        size=info.st_size if info else 0,
+        modified_at=info.st_mtime_ns // 1_000_000 if info else 0,
+        path=disk.familiar(path),
+        faults=tuple(faults),
+    )
+
+
+def _unreadable(id: str, path: str, cause: TurnlogError | str) -> Entry:
+    info = None
+    with suppress(OSError):
+        info = os.stat(path)
+    fault = Fault(_PLACE, cause) if isinstance(cause, str) else Fault.of(cause)
+    return _entry(id, None, path, info, [fault])
+
+
+def _with_clashes(entries: list[Entry]) -> Iterator[Entry]:
+    """Add the faults that only show when sessions are seen side by side."""
+    ids = Counter(entry.id for entry in entries)
+    encodings = [_path(entry).endswith(".zstd") for entry in entries]
+    usual = 2 * sum(encodings) >= len(encodings)
+    for entry, compressed in zip(entries, encodings, strict=True):
+        causes = []
+        if ids[entry.id] > 1:
+            causes.append("another project holds the same id, which stops DSH from listing any")
+        if compressed != usual and entry.header:
+            causes.append("its encoding differs from the others', which stops DSH from opening any")
+        faults = (*entry.faults, *(Fault(_PLACE, cause) for cause in causes))
+        yield structs.replace(entry, faults=faults) if causes else entry

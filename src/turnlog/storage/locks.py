@@ -1,0 +1,86 @@
+"""DSH's write lock. It never waits, never expires, and dies with its process."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from contextlib import suppress
+
+from turnlog.storage import disk
+
+LOCK_FILE = "session.lock"
+
+if sys.platform == "win32":
+    from turnlog.storage import win32
+
+    def _acquire(path: str) -> int | None:
+        return win32.acquire(disk.familiar(path))
+
+    def _release(handle: int) -> None:
+        win32.release(handle)
+
+    def _is_held(path: str) -> bool:
+        return win32.exists(disk.familiar(path))
+
+else:
+    import fcntl
+
+    def _acquire(path: str) -> int | None:
+        for _ in range(100):
+            fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            try:
+                if _try(fd, fcntl.LOCK_EX):
+                    # If the file was replaced meanwhile, we have locked one that nobody looks at.
+                    with suppress(FileNotFoundError):
+                        if os.path.samestat(os.fstat(fd), os.stat(path)):
+                            return os.dup(fd)
+                elif not _try(fd, fcntl.LOCK_SH):
+                    return None
+            finally:
+                os.close(fd)
+            time.sleep(0.002)  # No writer has it; `is_held` was looking.
+        return None
+
+    def _release(handle: int) -> None:
+        _try(handle, fcntl.LOCK_UN)  # Closing is not enough if a forked child has a copy.
+        os.close(handle)
+
+    def _is_held(path: str) -> bool:
+        try:
+            fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError:
+            return False
+        try:
+            return not _try(fd, fcntl.LOCK_SH)
+        finally:
+            os.close(fd)
+
+    def _try(fd: int, operation: int) -> bool:
+        try:
+            fcntl.flock(fd, operation | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+
+class Lock:
+    def __init__(self, handle: int) -> None:
+        self._handle: int | None = handle
+        self._pid = os.getpid()
+
+    def release(self) -> None:
+        handle, self._handle = self._handle, None
+        if handle is not None and self._pid == os.getpid():
+            _release(handle)
+
+
+def acquire(path: str) -> Lock | None:
+    """The lock of this name, or None if another has it."""
+    handle = _acquire(path)
+    return None if handle is None else Lock(handle)
+
+
+def is_held(path: str) -> bool:
+    """Look, without creating or changing anything."""
+    return _is_held(path)
