@@ -1,0 +1,158 @@
+"""A scripted model on loopback, which refuses what the real providers refuse.
+
+It speaks OpenAI's Chat Completions and Responses and Anthropic's Messages, whole and streamed.
+
+    with Provider([Reply(calls=[("c1", "book", {"train": 905})]), "Booked."]) as provider:
+        provider.openai().chat.completions.create(model="m", messages=[...])
+        provider.requests[0].body
+
+The script is a list of replies, or a function from a `Request` to a reply. Text alone is a reply.
+"""
+
+import json
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from support import provider_rules, provider_wire
+from support.provider_wire import Reply
+
+__all__ = ["Provider", "Reply", "Request"]
+
+_APIS = {"/chat/completions": "chat", "/responses": "responses", "/messages": "anthropic"}
+
+
+@dataclass
+class Request:
+    api: str  # "chat", "responses" or "anthropic"
+    body: dict
+    headers: dict
+    refusal: str | None = None
+
+    @property
+    def messages(self):
+        return provider_rules.messages_of(self.body)
+
+
+class Provider:
+    def __init__(self, script=()):
+        self.script = script if callable(script) else list(script)
+        self.requests = []
+        self._lock = threading.Lock()
+        self._thoughts = {}
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.provider = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.005,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+    @property
+    def env(self):
+        """The variables that point either SDK here."""
+        return {
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": "scripted",
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": "scripted",
+            "NO_PROXY": "127.0.0.1",
+            "no_proxy": "127.0.0.1",
+        }
+
+    def openai(self, asynchronous=False):
+        import openai
+
+        if asynchronous:
+            return _client(openai.AsyncOpenAI, openai.DefaultAsyncHttpxClient, f"{self.url}/v1")
+        return _client(openai.OpenAI, openai.DefaultHttpxClient, f"{self.url}/v1")
+
+    def anthropic(self, asynchronous=False):
+        import anthropic
+
+        if asynchronous:
+            return _client(anthropic.AsyncAnthropic, anthropic.DefaultAsyncHttpxClient, self.url)
+        return _client(anthropic.Anthropic, anthropic.DefaultHttpxClient, self.url)
+
+    def _answer(self, request):
+        """A refused request uses up no reply."""
+        request.refusal = provider_rules.refusal(request.api, request.body, self._thoughts)
+        with self._lock:
+            self.requests.append(request)
+            if request.refusal:
+                return Reply(request.refusal, status=400)
+            if not callable(self.script):
+                reply = self.script.pop(0) if self.script else Reply("no reply is left", status=400)
+        if callable(self.script):
+            reply = self.script(request)
+        reply = Reply(reply) if isinstance(reply, str) else reply
+        if request.api == "anthropic":
+            thoughts = provider_rules.thoughts_in(provider_wire.anthropic_blocks(reply))
+            self._thoughts |= {id: thoughts for id, _, _ in reply.calls}
+        return reply
+
+
+def _client(sdk, http, url):
+    # There is no TLS here, and loading the certificates would take longer than the test.
+    plain = http(verify=False, trust_env=False)
+    return sdk(base_url=url, api_key="scripted", max_retries=0, http_client=plain)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def do_POST(self):
+        data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        path = self.path.partition("?")[0]
+        api = next((api for end, api in _APIS.items() if path.endswith(end)), None)
+        if api is None:
+            return self._error(404, f"there is no {path}")
+        try:
+            request = Request(api, json.loads(data), dict(self.headers))
+        except ValueError as error:
+            return self._error(400, f"the body is not JSON: {error}")
+        reply = self.server.provider._answer(request)
+        if reply.status != 200:
+            return self._error(reply.status, reply.text or "a scripted failure", reply.error_code)
+        whole, streamed = provider_wire.SHAPES[api]
+        if request.body.get("stream"):
+            return self._stream(streamed(reply, request.body), reply.break_after)
+        return self._json(200, whole(reply, request.body))
+
+    def _error(self, status, message, code=None):
+        kind = "invalid_request_error" if status < 500 else "api_error"
+        error = {"type": kind, "message": message, "code": code}
+        self._json(status, {"type": "error", "error": error})
+
+    def _json(self, status, value):
+        data = json.dumps(value).encode()
+        self._begin(status, "application/json", "Content-Length", len(data))
+        self.wfile.write(data)
+
+    def _stream(self, events, break_after):
+        self._begin(200, "text/event-stream", "Transfer-Encoding", "chunked")
+        try:
+            for count, event in enumerate(events):
+                if count == break_after:
+                    return
+                name = f"event: {event['type']}\n" if "type" in event else ""
+                data = f"{name}data: {event if event == '[DONE]' else json.dumps(event)}\n\n"
+                self.wfile.write(f"{len(data):x}\r\n{data}\r\n".encode())
+            self.wfile.write(b"0\r\n\r\n")
+        except ConnectionError:
+            pass  # The client stopped listening, or was killed.
+
+    def _begin(self, status, content_type, *framing):
+        self.send_response(status)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Connection", "close")
+        self.send_header(*framing)
+        self.end_headers()
