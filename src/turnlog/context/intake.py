@@ -33,7 +33,7 @@ _RESPONSE_WORDS = {
     "response.reasoning_summary_text.delta": "reasoning",
 }
 _RESPONSE_ENDS = ("response.completed", "response.incomplete", "response.failed")
-_TAKEN = {"message", *_ANTHROPIC_EVENTS, *_RESPONSE_WORDS, *_RESPONSE_ENDS}
+_TAKEN = {"message", "response.created", *_ANTHROPIC_EVENTS, *_RESPONSE_WORDS, *_RESPONSE_ENDS}
 
 
 class _OpenCall(Struct):
@@ -53,6 +53,7 @@ class Intake:
         self.finish: str | None = None
         self._listener = listener
         self._recognised = False
+        self._first: object = None
         self._calls: dict[object, _OpenCall] = {}
         self._usage: Json = {}
         self._layout: dict[int, Json] = {}
@@ -63,6 +64,8 @@ class Intake:
         """Take a whole reply, or one item of a stream."""
         if not is_whole(item):
             raise _not_a_reply(item)
+        if self._first is None:
+            self._first = item
         kind = item.get("type") if isinstance(item, Mapping) else getattr(item, "type", None)
         if kind == "chunk":  # OpenAI's `stream()` helper wraps each one.
             self.feed(item["chunk"] if isinstance(item, Mapping) else item.chunk)
@@ -75,8 +78,9 @@ class Intake:
             self._take(dict(item), as_text(kind))
 
     def require_reply(self, reply: object) -> None:
-        if is_whole(reply) and not self._recognised:
-            raise _not_a_reply(reply)
+        """Another library's stream would otherwise be recorded, in silence, as no reply."""
+        if self._first is not None and not self._recognised:
+            raise _not_a_reply(reply if is_whole(reply) else self._first)
 
     def _take(self, item: Json, kind: str) -> None:
         if "choices" in item:
@@ -87,15 +91,16 @@ class Intake:
             self._listener(_RESPONSE_WORDS[kind], as_text(item.get("delta")), item.get("item_id"))
         elif kind in _RESPONSE_ENDS:
             self._response(as_object(item.get("response")), streamed=True)
-        elif kind:
+        elif kind == "message" or kind in _ANTHROPIC_EVENTS:
             self._anthropic(item, kind)
-        else:
+        elif not kind:
             return
         self._recognised = True
 
     def _finish(self, reason: object) -> None:
         if reason:
-            self.finish = _FINISHES.get(as_text(reason), "stop")
+            # The Responses API, and some servers, say "stop" even when there are calls.
+            self.finish = _FINISHES.get(as_text(reason), "tool-calls" if self._calls else "stop")
 
     # OpenAI
 
