@@ -12,7 +12,12 @@ from turnlog.storage.backend import Entry
 
 _SHORT_LINES = 8
 _SHORT_CHARS = 600
-_PROBLEMS = {"error": "failed", "unknown": "OUTCOME UNKNOWN", "interrupted": "interrupted"}
+_PROBLEMS = {
+    "error": "failed",
+    "unknown": "OUTCOME UNKNOWN",
+    "unstarted": "not run",
+    "interrupted": "interrupted",
+}
 
 
 class Printer:

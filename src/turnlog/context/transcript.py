@@ -8,13 +8,19 @@ from typing import Literal
 from msgspec import Struct
 
 from turnlog.log.events import APPEND, ROLES, Event, Row
-from turnlog.log.lifecycle import OUTCOME_UNKNOWN, Call, call_of
+from turnlog.log.lifecycle import NOT_STARTED, OUTCOME_UNKNOWN, Call, call_of
 from turnlog.log.messages import attachment_blocks, blocks, message_of, text_of
 from turnlog.log.state import State
 from turnlog.log.stream import Attempt
 from turnlog.log.values import Json, as_object, as_text
 
 Kind = Literal["turn", "system", "user", "context", "assistant", "partial", "result", "notice"]
+
+_PROBLEMS = {
+    OUTCOME_UNKNOWN: "unknown",
+    NOT_STARTED: "unstarted",
+    "ABORTED_BEFORE_DISPATCH": "unstarted",
+}
 
 
 class Item(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -29,7 +35,7 @@ class Item(Struct, frozen=True, kw_only=True, omit_defaults=True):
     attachments: list[Json] = []
     call_id: str = ""
     problem: str = ""
-    """`error`, `unknown` or `interrupted`, if something went wrong here."""
+    """`error`, `unknown`, `unstarted` or `interrupted`, if something went wrong here."""
 
 
 class Transcript:
@@ -91,8 +97,8 @@ class Transcript:
             problem = "interrupted" if event.data.get("interrupted") else ""
         elif event.type == "tool/result":
             kind, label = "result", self._tools.get(call_id, "")
-            unknown = as_object(event.data.get("error")).get("code") == OUTCOME_UNKNOWN
-            problem = "unknown" if unknown else "error" if message.get("isError") else ""
+            code = as_text(as_object(event.data.get("error")).get("code"))
+            problem = _PROBLEMS.get(code, "error" if message.get("isError") else "")
         return Item(
             kind=kind,
             seq=event.seq,
