@@ -1,0 +1,72 @@
+"""Run the demo or the tests from a checkout, with nothing installed but Python 3.11 or later.
+
+    python scripts/run.py demo
+    python scripts/run.py test [pytest's arguments]
+    python scripts/run.py lint
+
+Each first installs what it needs into .venv, at the versions in requirements-dev.txt.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+VENV = ROOT / ".venv"
+BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+PINS = "requirements-dev.txt"
+
+
+def run(*command):
+    if status := subprocess.call([str(word) for word in command], cwd=ROOT):
+        sys.exit(status)
+
+
+def install(everything):
+    """The demo needs only turnlog itself. A stamp says what is there, so a second run is quick."""
+    inputs = b"".join((ROOT / name).read_bytes() for name in (PINS, "pyproject.toml"))
+    digest = hashlib.sha256(inputs + os.fsencode(ROOT)).hexdigest()
+    stamp = VENV / "installed.txt"
+    found = stamp.read_text() if stamp.exists() else ""
+    wanted = f"{digest} {'everything' if everything else 'turnlog'}"
+    if found in (wanted, f"{digest} everything"):
+        return
+    print(f"Installing into {VENV} ...", file=sys.stderr, flush=True)
+    if not shutil.which("pip", path=BIN):
+        run(sys.executable, "-m", "venv", VENV)
+    python = BIN / "python"
+    if shutil.which("uv"):
+        installer = ["uv", "pip", "install", "--python", python]
+    else:
+        installer = [python, "-m", "pip", "install", "--disable-pip-version-check"]
+    run(*installer, "--quiet", "-r" if everything else "-c", PINS, "-e", ".")
+    stamp.write_text(wanted)
+
+
+def main(job="", *arguments):
+    if sys.version_info < (3, 11):  # noqa: UP036 - this may be run by any Python.
+        sys.exit("turnlog needs Python 3.11 or later, and this is " + sys.version.split()[0])
+    jobs = {
+        "demo": [("turnlog", "demo", *arguments)],
+        "test": [("pytest", *arguments)],
+        "lint": [
+            ("ruff", "check", "."),
+            ("ruff", "format", "--check", "."),
+            ("mypy",),
+            ("lint-imports",),
+        ],
+    }
+    if job not in jobs:
+        print(__doc__, file=sys.stderr)
+        sys.exit(0 if job in ("-h", "--help") else 2)
+    install(everything=job != "demo")
+    os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"
+    for program, *rest in jobs[job]:
+        run(BIN / program, *rest)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
