@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -23,6 +24,60 @@ def oracle(command, home, session=None, *options, release=TODAY):
     )
     assert done.returncode in (0, 1), done.stderr.decode()
     return json.loads(done.stdout)
+
+
+@contextmanager
+def running(home, release=TODAY, compression="zstd"):
+    """One process of the release, working in `home` itself. Starting it is the slow part."""
+    if not SHARED.is_dir():
+        pytest.skip("needs ../shared")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(SHARED / "tools/oracle")
+        from dsh_oracle import Refused, composition, history, model, releases, runtime, wire
+
+    class Dsh(runtime.Runtime):
+        refusal = Refused
+
+        def open(self, id):
+            """Resume a session, and hold its lock until `call("close")`."""
+            return self.call("resume", id=id, agentOptions=runtime.AGENT_OPTIONS, strictCwd=False)
+
+        def read(self, id):
+            return history.normalise(self.call("read", id=id)["derived"])
+
+        def carry_on(self, id):
+            """Run a turn. Returns the stored history as the model got it, and what was mended."""
+            opened, earlier = self.open(id), len(self.requests(id))
+            self.call("prompt", id=id, text="Go on.")
+            assert self.events(id, "turn/end")[-1]["data"]["reason"] == {"kind": "completed"}
+            self.call("close")
+            stored = {message["id"] for message in opened["derived"]}
+            sent = [message for message in self.requests(id)[earlier] if message.get("id") in stored]
+            return history.normalise(sent), opened["appended"] or []
+
+    store = composition.Store(home, compression=compression)
+    with (
+        model.Model(lambda _: wire.Reply("Going on.")) as scripted,
+        Dsh(releases.RELEASES[release], store, scripted.url) as dsh,
+    ):
+        yield dsh
+
+
+def as_closers(events):
+    """The closers among these stored events, less the wording that DSH leaves free."""
+    closers = [e for e in events if e["type"] in ("tool/result", "step/end", "turn/end")]
+    return without_free_wording(closers, closers)
+
+
+def without_free_wording(value, closers):
+    """`value` with one placeholder for each text in which `closers` tell of an unknown outcome."""
+    encoded = json.dumps(value)
+    for event in closers:
+        if event["data"].get("error", {}).get("code") == "TOOL_OUTCOME_UNKNOWN":
+            block = event["data"]["message"]["content"][0]
+            words = block.get("content", [block])[0]["text"]
+            encoded = encoded.replace(json.dumps(words), '"(unknown)"')
+    return json.loads(encoded)
 
 
 def as_oracle(history):

@@ -1,0 +1,28 @@
+"""Logs that turnlog once wrote. They are never written again: each release must still open them."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import turnlog
+from support.logs import said
+
+SAMPLES = Path(__file__).parents[1] / "samples"
+SAID = [
+    *("Be kind.", "Compare 里昂 and Nice 🚆", "Two lookups.I will look.", "No such place", "Rain"),
+    *("It rains in Lyon.", "And Paris?", "Try again", "Sun in Paris."),
+]
+
+
+@pytest.mark.parametrize("encoding", ["zstd", "plain"])
+def test_a_frozen_sample_opens_whole_and_can_be_carried_on(home, format, encoding):
+    shutil.copytree(SAMPLES / f"v{format}-{encoding}", home / "sessions/_no-cwd/sample")
+    with turnlog.open(home) as store:
+        sample = store.inspect("sample")
+        assert (sample.header.version, sample.status) == (format, "clean")
+        assert (sample.title, said(sample)) == ("Compare 里昂 and Nice 🚆", SAID)
+        with store.session("sample") as session, session.turn("Thanks"):
+            pass
+        assert said(store.inspect("sample")) == [*SAID, "Thanks"]
+        assert store.verify("sample").faults == ()
