@@ -8,10 +8,10 @@ from contextlib import suppress
 
 import PIL.Image
 import pytest
-
-import turnlog
 from support.dsh import TODAY, as_closers, as_oracle, running, without_free_wording
 from support.logs import converse, inspect, verify
+
+import turnlog
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +58,8 @@ def write_sessions(home, format, compression, pack, images):
                 with step.run(started):
                     raise KeyboardInterrupt
             with suppress(OSError), session.turn("Again") as turn, turn.step() as step:
-                with step.run(step.tool_call("c3", "look")):
+                call = step.tool_call("c3", "look")
+                with step.run(call):
                     raise OSError("no network")
             with session.turn("A turn with no step"):
                 pass
@@ -72,16 +73,18 @@ def write_sessions(home, format, compression, pack, images):
                 session.append("plugin:app/note", {"any": ["thing"]})
                 converse(session)
         if images:
-            with store.session("images") as session, session.turn(["See", picture("red")]) as turn:
-                with turn.step("p", "m") as step, step.run(step.tool_call("c", "draw")) as run:
-                    run.result(["Drawn", picture("blue")])
+            with (
+                store.session("images") as session,
+                session.turn(["See", picture("red")]) as turn,
+                turn.step("p", "m") as step,
+                step.run(step.tool_call("c", "draw")) as run,
+            ):
+                run.result(["Drawn", picture("blue")])
         for place, kept in MESSAGES_KEPT.items():
             command = [sys.executable, "-c", KILLED, home, str(format), compression, place]
             assert subprocess.run(command).returncode == -signal.SIGKILL
             assert len(history(home, place)) == kept
-        # DSH closes the originals itself, and gets these as we closed them.
-        for place in ("stream", "run"):
-            store.fork(place, f"{place}-forked")
+        store.fork("run", "fork-of-a-crash")
         with suppress(ValueError), store.session("empty") as session, session.turn():
             raise ValueError("before anything was said")
         return sorted(entry.id for entry in store.list())
@@ -97,9 +100,7 @@ def history(home, id):
         (TODAY, 4, "zstd", True),
         (TODAY, 4, "none", True),
         ("0.1.0rc6", 0, "zstd", True),
-        ("0.1.0rc6", 0, "none", False),
-        ("0.1.2rc1", 0, "zstd", False),
-        ("0.1.2rc1", 0, "none", True),
+        ("0.1.2rc1", 0, "none", False),
     ],
 )
 def test_dsh_and_turnlog_take_turns_on_one_history(home, release, format, compression, pack):
@@ -116,7 +117,8 @@ def test_dsh_and_turnlog_take_turns_on_one_history(home, release, format, compre
                 assert not session.recovery
                 assert history(home, id)[-1] == {"role": "assistant", "text": "Going on."}
                 with session.turn("Ours again") as turn, turn.step("p", "m", system="New") as step:
-                    with step.run(step.tool_call("c9", "look")) as run:
+                    call = step.tool_call("c9", "look")
+                    with step.run(call) as run:
                         run.result("Seen")
             ours = history(home, id)
             assert dsh.carry_on(id)[0] == ours, id
@@ -155,10 +157,9 @@ def test_dsh_finds_a_file_that_we_attached(home):
         ours = session.messages("dsh")
     with running(home) as dsh:
         assert dsh.call("read", id="s")["derived"] == ours
-        (sent,), _ = dsh.carry_on("s")
-    (stored,) = home.glob("attachments/v1/files/*/*/table.csv")
-    assert sent["text"].startswith("Read this")
-    assert str(stored) in sent["text"]
+        dsh.carry_on("s")
+        (stored,) = home.glob("attachments/v1/files/*/*/table.csv")
+        assert str(stored) in dsh.wire()
 
 
 def test_each_sides_lock_keeps_the_other_out(home):

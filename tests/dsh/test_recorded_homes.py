@@ -3,11 +3,11 @@
 import json
 
 import pytest
-
-import turnlog
 from support.dsh import as_closers, as_oracle, without_free_wording
 from support.logs import inspect, put, verify
 from support.shared import cases, copy_home
+
+import turnlog
 from turnlog.formats import names
 
 
@@ -29,7 +29,9 @@ def essence(messages):
         first = message["content"][0] if message["content"] else {}
         body = first if first.get("type") == "tool-result" else message
         if message["role"] != "system":
-            kept.append((message["id"], body["content"], body.get("toolCallId"), body.get("isError")))
+            kept.append(
+                (message["id"], body["content"], body.get("toolCallId"), body.get("isError"))
+            )
     return kept
 
 

@@ -3,10 +3,10 @@
 import json
 
 import pytest
-
-import turnlog
 from support.logs import inspect, put, verify
 from support.shared import SHARED, needs_shared
+
+import turnlog
 from turnlog.formats.names import project_key
 
 pytestmark = needs_shared

@@ -6,9 +6,9 @@ from bisect import bisect_right
 from itertools import accumulate
 
 import pytest
+from support.logs import closing, converse, frame, inspect, lines, opening, put, said, user, verify
 
 import turnlog
-from support.logs import closing, converse, frame, inspect, lines, opening, put, said, user, verify
 from turnlog.formats.frames import MAGIC
 from turnlog.formats.scan import FramedScan, PlainScan
 

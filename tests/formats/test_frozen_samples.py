@@ -4,9 +4,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.logs import said
 
 import turnlog
-from support.logs import said
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 SAID = [

@@ -1,7 +1,7 @@
 import pytest
+from support.logs import frame, header, inspect, line, lines, load, opening, put, verify
 
 import turnlog
-from support.logs import frame, header, inspect, line, lines, load, opening, put, verify
 
 
 @pytest.mark.parametrize("zstd", [False, True])

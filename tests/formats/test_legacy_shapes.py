@@ -1,7 +1,7 @@
 import pytest
+from support.logs import MODEL, T, closing, load, opening, row, said, text, user, verify
 
 import turnlog
-from support.logs import MODEL, T, closing, load, opening, row, said, text, user, verify
 
 USER = {"kind": "user"}
 FAILURE = {"message": "no", "code": "X"}

@@ -7,15 +7,31 @@ from contextlib import suppress
 
 import pytest
 from click.testing import CliRunner
-
-import turnlog
 from support.logs import converse, line, put
 from support.shared import cases
+
+import turnlog
 from turnlog.cli import main
 from turnlog.formats.names import parse_log_name
 
 GONE = object()
-WRONG = [GONE, None, True, -1, 1.0, 1.5, 2**53 - 1, 10**30, "", "\ud83d", [], [[]], [{}], {}, {"": 1}]
+WRONG = [
+    GONE,
+    None,
+    True,
+    -1,
+    1.0,
+    1.5,
+    2**53 - 1,
+    10**30,
+    "",
+    "\ud83d",
+    [],
+    [[]],
+    [{}],
+    {},
+    {"": 1},
+]
 
 
 def places(value, path=()):

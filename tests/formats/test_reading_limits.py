@@ -2,9 +2,9 @@ import tracemalloc
 
 import pytest
 import zstandard
+from support.logs import frame, inspect, lines, load, opening, put, row, verify
 
 import turnlog
-from support.logs import frame, inspect, lines, load, opening, put, row, verify
 from turnlog.formats import codec, frames
 from turnlog.log.values import MAX_NESTING
 

@@ -1,9 +1,9 @@
 """Each rule of a valid log refuses, at the call, the event that would break it."""
 
 import pytest
+from support.logs import MODEL, T, closing, message, opening, row, text, user
 
 import turnlog
-from support.logs import MODEL, T, closing, message, opening, row, text, user
 
 CALL = {"type": "tool-call", "id": "c", "name": "f", "arguments": "{}"}
 CONFIG = {"provider": "p", "model": "m"}
@@ -21,7 +21,9 @@ def swap(first, last, cites=None):
 
 
 def says(role, content, source, data=(), **envelope):
-    return row(f"{role}/message", T | {"message": message(role, content, source)} | dict(data), **envelope)
+    return row(
+        f"{role}/message", T | {"message": message(role, content, source)} | dict(data), **envelope
+    )
 
 
 def reply(*content, source=MODEL, **envelope):
@@ -70,6 +72,7 @@ STEP_END, TURN_END = closing()
 START = row("tool/call", T | {"callId": "c", "name": "f", "arguments": "{}"})
 COMPACT = row("compaction/start", COMPACTION)
 COMMAND = row("command/run", {"commandId": "x"})
+SUB_CALL = row("tool/ptc-dispatch-start", DISPATCH)
 PICTURE = user([{"type": "image", "attachment": {}}])
 
 # Each case follows an open step, with the system head at seq 2 and a prompt at seq 3.
@@ -120,7 +123,7 @@ V4 = [
     ("replace the first one", user("x", **swap(2, 2))),
     ("replace the first one", system("x", **swap(2, 3))),
     ("call has no id", reply(CALL | {"id": ""})),
-    ("as text", reply(CALL | {"arguments": {}})),
+    ("as text", system([CALL | {"arguments": {}}])),
     ("two open tool calls", reply(CALL, CALL)),
     ("has no result", reply(CALL), STEP_END),
     ("that the model asked for", START),
@@ -135,6 +138,7 @@ V4 = [
     ("provider and a model", request(config={"provider": "p"})),
     ("reasoningEffort", request(config=CONFIG | {"reasoningEffort": ""})),
     ("adapterDefaults", request(adapterDefaults={"maxTokens": True})),
+    ("startsSeries", row("request/header", request()["data"] | {"startsSeries": False})),
     ("its reason", request("whim")),
     ("belongs in a system/message", request(system="x")),
     ("empty tools", request(tools=[])),
@@ -149,7 +153,7 @@ V4 = [
     ("exactly the surface", COMPACT, summary(3, 3, [])),
     ("are retired", COMPACT, summary(3, 3, [3], summary=[{"type": "tool-result"}])),
     ("a summary or an error", COMPACT, row("compaction/end", COMPACTION)),
-    ("compaction", COMPACT, *closing()),
+    ("compaction is still open", COMPACT, *closing()),
     ("from a human", title([2], "fallback")),
     ("empty exactly", title([3], "user")),
     ("may not be empty", title_request([], TITLE_ASK)),
@@ -164,7 +168,8 @@ V4 = [
     ("already used", COMMAND, COMMAND),
     ("no command/run", row("command/done", {"commandId": "x"})),
     ("for a success", COMMAND, row("command/done", {"commandId": "x", "sourceEventSeq": 3})),
-    ("already used", *[row("tool/ptc-dispatch-start", DISPATCH)] * 2),
+    ("already used", SUB_CALL, SUB_CALL),
+    ("already used", SUB_CALL, *closing(), row("turn/start", {"turn": 2}), SUB_CALL),
     ("its parent", row("tool/ptc-dispatch-start", DISPATCH | {"parentCallId": "z"})),
     ("end, once", row("tool/ptc-dispatch", DISPATCH)),
     ("already listed", *[row("subagent/catalog", CHILD)] * 2),

@@ -4,9 +4,22 @@ import json
 from codecs import BOM_UTF8
 
 import pytest
+from support.logs import (
+    T,
+    closing,
+    frame,
+    inspect,
+    lines,
+    load,
+    opening,
+    put,
+    row,
+    said,
+    user,
+    verify,
+)
 
 import turnlog
-from support.logs import T, closing, frame, inspect, lines, load, opening, put, row, said, user, verify
 
 RUN = T | {"index": 0, "dt": [3, -1]}
 TEXTS = RUN | {"texts": ["a", "b", "c"]}

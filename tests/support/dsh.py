@@ -38,6 +38,10 @@ def running(home, release=TODAY, compression="zstd"):
     class Dsh(runtime.Runtime):
         refusal = Refused
 
+        def wire(self):
+            """The body of the latest request that reached the model, as text."""
+            return json.dumps(scripted.received[-1].body)
+
         def open(self, id):
             """Resume a session, and hold its lock until `call("close")`."""
             return self.call("resume", id=id, agentOptions=runtime.AGENT_OPTIONS, strictCwd=False)
@@ -52,7 +56,9 @@ def running(home, release=TODAY, compression="zstd"):
             assert self.events(id, "turn/end")[-1]["data"]["reason"] == {"kind": "completed"}
             self.call("close")
             stored = {message["id"] for message in opened["derived"]}
-            sent = [message for message in self.requests(id)[earlier] if message.get("id") in stored]
+            sent = [
+                message for message in self.requests(id)[earlier] if message.get("id") in stored
+            ]
             return history.normalise(sent), opened["appended"] or []
 
     store = composition.Store(home, compression=compression)
