@@ -14,7 +14,7 @@ import msgspec
 
 from turnlog.log.events import Event, Row, Run
 from turnlog.log.faults import Breach, require
-from turnlog.log.values import MAX_NESTING, is_count
+from turnlog.log.values import MAX_NESTING
 
 MAX_LINE = 64 << 20
 _MAX_DEPTH = MAX_NESTING + 10  # A caller's value, and the envelope and message around it.
@@ -62,7 +62,8 @@ def decode_row(line: bytes) -> Row:
 
 def row_from_json(value: Any) -> Row:
     if type(value) is dict:  # To JavaScript, 1.0 is the integer 1.
-        value = value | {k: int(v) for k, v in value.items() if k != "data" and is_count(v)}
+        floats = {k: v for k, v in value.items() if k != "data" and type(v) is float}
+        value = value | {k: int(v) for k, v in floats.items() if v.is_integer()}
     try:
         if type(value) is dict and "seq0" in value:
             return msgspec.convert(value, Run)

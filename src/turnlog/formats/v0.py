@@ -29,6 +29,8 @@ class V0(WritableDialect):
     def admit(self, event: Event) -> Event:
         if event.type not in self.types:
             raise Breach(f"a v0 session holds only DSH's own v0 events. {_USE_V4}")
+        if any(type(seq) is list for seq in event.source_seqs or ()):
+            raise Breach("DSH 0.1.0 reads no ranges of seqs; list them one by one")
         return self.spell(event)
 
     def check_content(self, blocks: list[Json]) -> None:

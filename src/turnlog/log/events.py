@@ -8,13 +8,13 @@ from a caller is copied on the way in, and whatever goes to one is copied on the
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
-from typing import Any, Literal
+from itertools import accumulate, pairwise
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct, field, structs
+from msgspec import Meta, Struct, field, structs
 
 from turnlog.log.faults import require
-from turnlog.log.values import Json, is_count
+from turnlog.log.values import MAX_SAFE_INTEGER, Json, is_count
 
 APPEND = "append"
 END_SEED = "session/end-seed"
@@ -29,6 +29,7 @@ ROLES = {
 }
 """The surface events, which are all that a model ever sees, and the role of each one's message."""
 
+Milliseconds = Annotated[int, Meta(ge=-MAX_SAFE_INTEGER, le=MAX_SAFE_INTEGER)]
 RunType = Literal["text-chunks", "reasoning-chunks", "tool-call-chunks"]
 DELTA_TYPES = {
     "text-chunks": "text-delta",
@@ -42,7 +43,7 @@ class Event(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True,
 
     type: str
     seq: int
-    time: int
+    time: Milliseconds
     data: Any
     surface_op: str | Json | None = field(name="surfaceOp", default=None)
     source_seqs: list[Any] | None = field(name="sourceEventSeqs", default=None)
@@ -81,7 +82,7 @@ class Deltas(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
     turn: int
     step: int
     index: int
-    dt: list[int]
+    dt: list[Milliseconds]
     texts: list[str] | None = None
     id: str | None = None
     name: str | None = None
@@ -97,7 +98,7 @@ class Run(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
 
     type: RunType
     seq: int = field(name="seq0")
-    time: int = field(name="time0")
+    time: Milliseconds = field(name="time0")
     data: Deltas
 
     def chunk(self, piece: str) -> Json:
@@ -151,6 +152,8 @@ def cited(event: Event) -> list[int]:
         # Checked before expanding, so that a short line cannot ask for gigabytes.
         require(len(seqs) + ends[1] - ends[0] < event.seq, "sourceEventSeqs repeats a seq")
         seqs.extend(range(int(ends[0]), int(ends[1]) + 1))
+    if len(seqs) != len(event.source_seqs or ()):
+        require(all(a < b for a, b in pairwise(seqs)), "sourceEventSeqs with a range must increase")
     return seqs
 
 

@@ -56,7 +56,8 @@ class Ledger(Struct):
             case "user/message" if data["source"]["kind"] == "user":
                 self.prompts.add(event.seq)
             case "turn/end":
-                self.retries, self.dispatches, self.dispatched = {}, {}, set()
+                self.dispatched.update(self.dispatches)  # Their ids stay taken.
+                self.retries, self.dispatches = {}, {}
             case "request/header":
                 tools = map(as_object, as_list(as_object(data.get("header")).get("tools")))
                 self.tools[event.seq] = [as_text(t.get("name")) for t in tools if _is_defined(t)]
@@ -145,7 +146,10 @@ class Ledger(Struct):
                 "it must end, once, a dispatch that started with the same call",
             )
             return
-        require(start is None, "its subCallId is already used")
+        require(
+            start is None and data["subCallId"] not in self.dispatched,
+            "its subCallId is already used",
+        )
         root, parent = data.get("rootCallId"), as_text(data.get("parentCallId"))
         require(
             parent == root or self.dispatches.get(parent, {}).get("rootCallId", ()) == root,

@@ -135,6 +135,13 @@ def _system_message(state: State, event: Event) -> None:
     _require_step(state, event.data)
     kind = event.data["message"]["source"]["kind"]
     require(kind == "system-prompt", "its source must be 'system-prompt'")
+    for block in blocks(event.data["message"], "image"):
+        require(type(block.get("attachment")) is dict, "an image in it has no attachment")
+    for block in blocks(event.data["message"], "tool-call"):
+        require(
+            all(type(block.get(key)) is str for key in ("id", "name", "arguments")),
+            "a tool call in it needs its id, name and arguments as text",
+        )
 
 
 def _developer_message(state: State, event: Event) -> None:
@@ -240,6 +247,13 @@ def _request_header(state: State, event: Event) -> None:
         event.data.get("reason") in ("initial", "resume", "change", "series"),
         "its reason must be initial, resume, change or series",
     )
+    require(event.data.get("startsSeries", True) is True, "startsSeries can only be true")
+    require(is_name(config.get("reasoningEffort", "-")), "its reasoningEffort must be a name")
+    for key, marked in as_object(header.get("adapterDefaults")).items():
+        require(
+            marked is True and key in ("reasoningEffort", "maxTokens") and key in config,
+            "adapterDefaults may only mark the config's reasoningEffort and maxTokens as true",
+        )
     for tool in as_list(header.get("tools")):
         require(as_object(tool).get("deferLoading", True) is True, "deferLoading can only be true")
 
@@ -257,6 +271,15 @@ def _retry(state: State, event: Event) -> None:
 def _title_request(state: State, event: Event) -> None:
     state.ledger.check_prompts(event.data)
     require(event.data["messageSeqs"], "messageSeqs may not be empty")
+    messages = as_list(event.data.get("messages"))
+    message = as_object(messages[0]) if len(messages) == 1 else {}
+    source = as_object(message.get("source"))
+    require(
+        message.get("role") == "user"
+        and [as_object(block).get("type") for block in as_list(message.get("content"))] == ["text"]
+        and source.get("plugin", source.get("kind")) == "dsh-session-title-llm",
+        "it holds one user message, of one text block, from 'dsh-session-title-llm'",
+    )
 
 
 def _dispatch(state: State, event: Event) -> None:
@@ -272,6 +295,10 @@ def _delivery(state: State, event: Event) -> None:
 
 def _offload(state: State, event: Event) -> None:
     state.surface.offloaded(event)
+    require(
+        len(event.data) == 1 and all(len(target) == 2 for target in event.data["targets"]),
+        "it holds targets, each a seq and imageIndexes, and no other member",
+    )
 
 
 # Compaction
