@@ -13,7 +13,7 @@ from time import monotonic, time_ns
 
 from msgspec import Struct
 
-from turnlog.errors import UsageError
+from turnlog.errors import StorageError, UsageError
 from turnlog.formats import codec
 from turnlog.formats.dialects import for_writing
 from turnlog.formats.replay import Replay
@@ -80,6 +80,8 @@ class Journal:
         self._queued = 0
         self._due: float | None = None
         self._timer_set = False
+        self._lost = False
+        """Closing gave up on queued events, so no barrier may pass any more."""
         # Put off until there is something to follow it, so that merely opening writes nothing.
         self._marker_due = state.next_seq > 0 and state.last_type != END_SEED
 
@@ -185,7 +187,7 @@ class Journal:
     @property
     def pending(self) -> bool:
         with self.lock:
-            return bool(self._lines or self._pieces)
+            return bool(self._lines or self._pieces or self._lost)
 
     @property
     def full(self) -> bool:
@@ -200,6 +202,11 @@ class Journal:
         if not self.pending:
             return
         with self._writing:
+            if self._lost:
+                raise StorageError(
+                    f"session {self.header.id!r} was closed before its last events could be "
+                    "saved; open it again"
+                )
             with self.lock:
                 self._end_run()
                 self._drop_written()  # In case the last flush was interrupted just before it could.
@@ -223,9 +230,12 @@ class Journal:
         with self.lock:
             self.closed = True
         try:
-            self.flush()
+            if not self._lost:
+                self.flush()
         finally:
             with self._writing, self.lock:
+                self._drop_written()
+                self._lost = self.pending
                 self._lines, self._pieces, self._blobs = [], [], []
                 self._writer.close()
 
