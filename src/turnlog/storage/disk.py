@@ -79,10 +79,8 @@ def sync_folder(path: str) -> None:
     try:
         (sync if sys.platform == "darwin" else os.fsync)(fd)
     except OSError as error:
-        if error.errno not in (
-            errno.EINVAL,
-            errno.ENOTSUP,
-        ):  # Some shared mounts have no such call.
+        # Some shared mounts have no such call.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
             raise
     finally:
         os.close(fd)
@@ -152,11 +150,7 @@ def publish(source: str, target: str) -> None:
             if os.path.lexists(target):
                 raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target)
             os.rename(source, target)
-        try:
-            sync_folder(os.path.dirname(target))
-        except BaseException:
-            os.unlink(target)  # The caller hears that it failed, and will publish again.
-            raise
+        sync_folder(os.path.dirname(target))
 
 
 def _link(source: str, target: str) -> bool:
@@ -175,4 +169,13 @@ def _link(source: str, target: str) -> bool:
 def create(path: str, pieces: Iterable[bytes]) -> None:
     """Make a file that appears whole or not at all, and never in place of another."""
     with staged(path, pieces) as source:
-        publish(source, path)
+        ours = os.stat(source)
+        try:
+            publish(source, path)
+        except FileExistsError:
+            raise
+        except BaseException:
+            with suppress(OSError):  # The caller hears that it failed, and will create it again.
+                if os.path.samestat(ours, os.lstat(path)):
+                    os.unlink(path)
+            raise

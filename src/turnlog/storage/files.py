@@ -143,7 +143,8 @@ class Files(Backend):
         self._new_path(header)  # So that a wrong encoding is refused now, and not at a barrier.
         if self.stat(header.id):
             raise SessionExistsError.of(header.id)
-        return FileWriter(header, lambda: self._claim(header))
+        lock = Lock()
+        return FileWriter(header, lock, lambda: self._claim(header, lock))
 
     def lock(self, entry: Entry) -> Writer:
         with self.read(entry) as reading:
@@ -155,23 +156,25 @@ class Files(Backend):
                 f"this filesystem cannot tell the id {entry.id!r} from the stored {header.id!r}; "
                 "choose ids that differ by more than case"
             )
-        lock = _lock(os.path.dirname(_path(entry)), entry.id)
-        return FileWriter(header, lambda: (lock, _path(entry)), lock)
+        writer = FileWriter(header, lock := Lock(), lambda: _path(entry))
+        _take(lock, os.path.dirname(_path(entry)), entry.id)
+        return writer
 
     def add(self, header: Header, lines: Iterable[Line]) -> None:
-        lock, path = self._claim(header)
+        lock = Lock()
         try:
+            path = self._claim(header, lock)
             with disk.failing_to("write", path):
                 disk.create(path, encode_log(header, lines, name_of(path).compressed))
         finally:
             lock.release()
 
-    def _claim(self, header: Header) -> tuple[Lock, str]:
+    def _claim(self, header: Header, lock: Lock) -> str:
         path = self._new_path(header)
         folder = os.path.dirname(path)
         with disk.failing_to("create", folder):
             disk.make_folders(folder, self.root)
-        lock = _lock(folder, header.id)
+        _take(lock, folder, header.id)
         try:
             # The lock covers one project. Looking only once we hold it means that of two rivals in
             # different projects, at least one sees the other.
@@ -182,7 +185,7 @@ class Files(Backend):
         except BaseException:
             lock.release()
             raise
-        return lock, path
+        return path
 
     def _new_path(self, header: Header) -> str:
         return os.path.join(self._folder(header), str(LogName(header.version, self._compressed())))
@@ -243,12 +246,10 @@ def _path(entry: Entry) -> str:
     return disk.native(entry.path or "")
 
 
-def _lock(folder: str, id: str) -> Lock:
+def _take(lock: Lock, folder: str, id: str) -> None:
     with disk.failing_to("lock", folder):
-        lock = locks.acquire(os.path.join(folder, LOCK_FILE))
-    if lock is None:
-        raise SessionLockedError.of(id)
-    return lock
+        if not lock.take(os.path.join(folder, LOCK_FILE)):
+            raise SessionLockedError.of(id)
 
 
 def _entry(

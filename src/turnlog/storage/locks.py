@@ -14,8 +14,9 @@ LOCK_FILE = "session.lock"
 if sys.platform == "win32":
     from turnlog.storage import win32
 
-    def _acquire(path: str) -> int | None:
-        return win32.acquire(disk.familiar(path))
+    def _take(lock: Lock, path: str) -> bool:
+        lock._handle = win32.acquire(disk.familiar(path))
+        return lock._handle is not None
 
     def _release(handle: int) -> None:
         win32.release(handle)
@@ -26,21 +27,19 @@ if sys.platform == "win32":
 else:
     import fcntl
 
-    def _acquire(path: str) -> int | None:
+    def _take(lock: Lock, path: str) -> bool:
         for _ in range(100):
-            fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-            try:
-                if _try(fd, fcntl.LOCK_EX):
-                    # If the file was replaced meanwhile, we have locked one that nobody looks at.
-                    with suppress(FileNotFoundError):
-                        if os.path.samestat(os.fstat(fd), os.stat(path)):
-                            return os.dup(fd)
-                elif not _try(fd, fcntl.LOCK_SH):
-                    return None
-            finally:
-                os.close(fd)
+            fd = lock._handle = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            if _try(fd, fcntl.LOCK_EX):
+                # If the file was replaced meanwhile, we have locked one that nobody looks at.
+                with suppress(FileNotFoundError):
+                    if os.path.samestat(os.fstat(fd), os.stat(path)):
+                        return True
+            elif not _try(fd, fcntl.LOCK_SH):
+                return False
+            lock.release()
             time.sleep(0.002)  # No writer has it; `is_held` was looking.
-        return None
+        return False
 
     def _release(handle: int) -> None:
         _try(handle, fcntl.LOCK_UN)  # Closing is not enough if a forked child has a copy.
@@ -65,9 +64,22 @@ else:
 
 
 class Lock:
-    def __init__(self, handle: int) -> None:
-        self._handle: int | None = handle
+    """Its owner has it before it is taken, so that Ctrl-C cannot leave it held by nobody."""
+
+    def __init__(self) -> None:
+        self._handle: int | None = None
         self._pid = os.getpid()
+
+    def take(self, path: str) -> bool:
+        """False if another has it."""
+        self.release()
+        self._pid, taken = os.getpid(), False
+        try:
+            taken = _take(self, path)
+        finally:
+            if not taken:
+                self.release()
+        return taken
 
     def release(self) -> None:
         handle, self._handle = self._handle, None
@@ -77,8 +89,8 @@ class Lock:
 
 def acquire(path: str) -> Lock | None:
     """The lock of this name, or None if another has it."""
-    handle = _acquire(path)
-    return None if handle is None else Lock(handle)
+    lock = Lock()
+    return lock if lock.take(path) else None
 
 
 def is_held(path: str) -> bool:

@@ -90,11 +90,9 @@ class FileReading(Reading):
 
 
 class FileWriter(Writer):
-    """`claim` locks a new session and returns its path. It is put off until there is a batch."""
+    """`claim` takes a new session's lock and returns its path. It waits for the first batch."""
 
-    def __init__(
-        self, header: Header, claim: Callable[[], tuple[Lock, str]], lock: Lock | None = None
-    ) -> None:
+    def __init__(self, header: Header, lock: Lock, claim: Callable[[], str]) -> None:
         self._header = header
         self._claim = claim
         self._lock = lock
@@ -103,6 +101,8 @@ class FileWriter(Writer):
         self._fd: int | None = None
         self._end = START  # One value, so that no interrupt can part the offset from the seq.
         self._dirty = False
+        self._offered = b""
+        """The last first batch that we tried to publish, until it is known to be stored."""
 
     @property
     def next_seq(self) -> int:
@@ -132,8 +132,7 @@ class FileWriter(Writer):
             if fd is not None:
                 os.close(fd)
         finally:
-            if self._lock:
-                self._lock.release()
+            self._lock.release()
 
     def _use(self, path: str) -> None:
         self._path, self._compressed = path, name_of(path).compressed
@@ -142,15 +141,24 @@ class FileWriter(Writer):
         return frames.compress(text) if self._compressed else text
 
     def _publish(self, lines: Sequence[Line]) -> None:
-        if self._lock is None:
-            self._lock, path = self._claim()
-            self._use(path)
-        data = b"".join(encode_log(self._header, lines, self._compressed))
+        self._use(self._path or self._claim())
+        self._withdraw()
+        data = self._offered = b"".join(encode_log(self._header, lines, self._compressed))
         try:
             disk.create(self._path, [data])
         except FileExistsError:
             raise SessionExistsError.of(self._header.id) from None
         self._end = Position(len(data), seq_after(lines[-1].row))
+        self._offered = b""
+
+    def _withdraw(self) -> None:
+        """Ctrl-C can come between publishing a log and noting that. It is not a rival's log."""
+        if self._offered:
+            with suppress(FileNotFoundError):
+                with open(self._path, "rb") as stream:
+                    ours = stream.read(len(self._offered) + 1) == self._offered
+                if ours:
+                    os.unlink(self._path)
 
     def _open(self, size: int) -> int:
         """The log's descriptor, once it is sure that nobody else has touched the file."""
