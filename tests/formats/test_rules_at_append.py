@@ -230,6 +230,6 @@ def test_no_message_may_come_before_the_first_step(store):
 
 @pytest.mark.parametrize("value", [float("nan"), -0.0, 2**53, {1: 2}, b"x", {1}], ids=repr)
 def test_a_value_that_javascript_would_read_otherwise_is_refused(home, value):
-    with turnlog.open(home) as store, store.session("s") as session:
-        with pytest.raises(turnlog.UsageError, match=r"data\.x"):
-            session.append("plugin:app/note", {"x": value})
+    refused = pytest.raises(turnlog.UsageError, match=r"data\.x")
+    with turnlog.open(home) as store, store.session("s") as session, refused:
+        session.append("plugin:app/note", {"x": value})
