@@ -8,9 +8,9 @@ import uuid
 from pathlib import Path
 
 import pytest
+from support.provider import Provider, Reply
 
 import turnlog
-from support.provider import Provider, Reply
 from turnlog.cli import main
 
 ROOT = Path(__file__).resolve().parents[1]

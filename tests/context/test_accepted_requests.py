@@ -9,6 +9,7 @@ from support.provider import Provider
 from support.shared import cases, copy_home
 
 import turnlog
+from turnlog.context.openai import render
 
 HALF = "\ud83c"
 
@@ -71,6 +72,12 @@ def test_a_call_that_is_still_running_is_given_a_result(store, send):
         with step.run(first):
             openai, _ = send(session)
     assert [message.get("tool_call_id") for message in openai] == [None, None, "c1", "c2"]
+
+
+def test_a_result_with_no_call_becomes_a_message_from_the_user():
+    orphan = {"role": "tool", "toolCallId": "gone", "content": [{"type": "text", "text": "42"}]}
+    [message] = render([orphan], "", "p", media=None)
+    assert message["role"] == "user" and message["content"].endswith("\n42")
 
 
 def test_odd_names_and_ids_that_recur_are_made_acceptable(store, send):

@@ -5,7 +5,7 @@ import json
 
 import pytest
 from support.provider import Provider, Reply
-from support.provider_wire import REDACTED, thinking_block
+from support.provider_wire import REDACTED, message_events, thinking_block
 
 import turnlog
 
@@ -118,6 +118,14 @@ def test_a_stream_that_breaks_off_raises_and_is_not_shown_to_the_model(store, ap
     assert store.verify("s").ok
     assert last(store, "turn/end")["reason"]["kind"] == "error"
     assert store.inspect("s").messages() == HELLO
+
+
+@pytest.mark.parametrize("count", [4, 6])
+def test_a_call_that_an_anthropic_stream_quietly_stops_in_is_not_offered(store, count):
+    events = list(message_events(Reply(calls=CALLS), {"model": "m"}))[:count]
+    with store.session("s") as session, session.turn("Hello") as turn, turn.step("p", "m") as step:
+        reply = step.record(events)
+    assert (reply.calls, reply.finish) == ([], None)
 
 
 @every_api

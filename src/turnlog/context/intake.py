@@ -59,6 +59,7 @@ class Intake:
         self._layout: dict[int, Json] = {}
         self._inputs: dict[int, list[str]] = {}
         self._summarised = False
+        self._owes_finish = False
 
     def feed(self, item: Any) -> None:
         """Take a whole reply, or one item of a stream."""
@@ -96,6 +97,8 @@ class Intake:
         elif not kind:
             return
         self._recognised = True
+        # Some Chat Completions servers never give a reason. The other two APIs always do.
+        self._owes_finish |= kind in ("message_start", "response.failed")
 
     def _finish(self, reason: object) -> None:
         if reason:
@@ -208,7 +211,7 @@ class Intake:
     # What it came to
 
     def calls(self) -> list[Call]:
-        if self.finish == "max-tokens":
+        if self.finish == "max-tokens" or (self._owes_finish and not self.finish):
             return []
         return [Call(c.id, c.name, join_text(c.pieces) or c.whole) for c in self._calls.values()]
 
