@@ -3,6 +3,7 @@
 from turnlog.errors import (
     AttachmentError,
     CorruptLogError,
+    MissingExtraError,
     SessionExistsError,
     SessionLockedError,
     SessionNotFoundError,
@@ -36,6 +37,7 @@ __all__ = [
     "Header",
     "Image",
     "Inspection",
+    "MissingExtraError",
     "Recovery",
     "Reply",
     "Report",

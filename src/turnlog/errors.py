@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class TurnlogError(Exception):
     """The base of every error that turnlog raises."""
@@ -55,6 +58,10 @@ class UnsupportedFormatError(TurnlogError):
     """The log may be perfectly sound, but this release cannot read it or cannot write to it."""
 
 
+class MissingExtraError(TurnlogError, ImportError):
+    """A feature needs a package that is not installed."""
+
+
 class AttachmentError(TurnlogError):
     """An image or file that a log cites is missing, or is not what the log says."""
 
@@ -65,6 +72,17 @@ class StorageError(TurnlogError, OSError):
     def __init__(self, message: str, cause: BaseException | None = None) -> None:
         super().__init__(message)
         self.errno = getattr(cause, "errno", None)
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around the import of a package that only an extra installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"this needs the package {error.name}; install turnlog with the extra [{extra}]"
+        ) from None
 
 
 def command(name: str, session: str) -> str:

@@ -1,6 +1,6 @@
 """The `turnlog` command. Importing a module here adds its commands."""
 
-from turnlog.cli import demo, listing, mending, viewing
+from turnlog.cli import accounts, chat, demo, listing, mending, steering, viewing
 from turnlog.cli.app import main
 
-__all__ = ["demo", "listing", "main", "mending", "viewing"]
+__all__ = ["accounts", "chat", "demo", "listing", "main", "mending", "steering", "viewing"]

@@ -84,9 +84,12 @@ def events(app: App, id: str, types: tuple[str, ...], first: int, last: int | No
     default="openai",
     show_default=True,
 )
-def messages(app: App, id: str, shape: Shape) -> None:
+@click.option(
+    "--at", type=click.IntRange(0), metavar="SEQ", help="As it was just after this event."
+)
+def messages(app: App, id: str, shape: Shape, at: int | None) -> None:
     """Print what the model would see on resuming, as a JSON array."""
-    view = app.store.inspect(app.find(id))
+    view = app.store.inspect(app.find(id), at=at)
     for fault in view.faults[:1]:
         output.warn(f"the log has a fault at {fault}")
     output.print_json(view.messages(shape))

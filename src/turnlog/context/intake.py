@@ -216,26 +216,7 @@ class Intake:
         return [Call(c.id, c.name, join_text(c.pieces) or c.whole) for c in self._calls.values()]
 
     def usage(self) -> Json | None:
-        """In DSH's terms, where `inputTokens` leaves out what came from a cache."""
-        usage = self._usage
-        if not usage:
-            return None
-        prompt = as_object(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
-        output = as_object(
-            usage.get("completion_tokens_details") or usage.get("output_tokens_details")
-        )
-        read = as_count(prompt.get("cached_tokens") or usage.get("prompt_cache_hit_tokens"))
-        written = as_count(prompt.get("cache_write_tokens"))
-        total = as_count(usage.get("prompt_tokens", usage.get("input_tokens")))
-        optional = {
-            "cacheReadTokens": read or as_count(usage.get("cache_read_input_tokens")),
-            "cacheWriteTokens": written or as_count(usage.get("cache_creation_input_tokens")),
-            "reasoningTokens": as_count(output.get("reasoning_tokens")),
-        }
-        return {
-            "inputTokens": max(0, total - read - written),
-            "outputTokens": as_count(usage.get("completion_tokens", usage.get("output_tokens"))),
-        } | {key: count for key, count in optional.items() if count}
+        return usage_of(self._usage) if self._usage else None
 
     def replay_state(self) -> Json | None:
         """What the provider wants back and our blocks cannot hold, such as a signature."""
@@ -249,6 +230,24 @@ class Intake:
         if any(len(item) > 1 for item in layout):
             kept["anthropic"] = layout
         return {"response": {"kind": "turnlog", "version": 1} | kept} if kept else None
+
+
+def usage_of(usage: Json) -> Json:
+    """A provider's counts in DSH's terms, where `inputTokens` leaves out cached input."""
+    prompt = as_object(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
+    output = as_object(usage.get("completion_tokens_details") or usage.get("output_tokens_details"))
+    read = as_count(prompt.get("cached_tokens") or usage.get("prompt_cache_hit_tokens"))
+    written = as_count(prompt.get("cache_write_tokens"))
+    total = as_count(usage.get("prompt_tokens", usage.get("input_tokens")))
+    optional = {
+        "cacheReadTokens": read or as_count(usage.get("cache_read_input_tokens")),
+        "cacheWriteTokens": written or as_count(usage.get("cache_creation_input_tokens")),
+        "reasoningTokens": as_count(output.get("reasoning_tokens")),
+    }
+    return {
+        "inputTokens": max(0, total - read - written),
+        "outputTokens": as_count(usage.get("completion_tokens", usage.get("output_tokens"))),
+    } | {key: count for key, count in optional.items() if count}
 
 
 def _not_a_reply(value: object) -> UsageError:

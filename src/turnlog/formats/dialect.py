@@ -19,6 +19,9 @@ from turnlog.log.header import Header
 from turnlog.log.state import State
 from turnlog.log.values import Json, as_object
 
+WITHDRAWN = "plugin:turnlog/withdrawn"
+"""The source of a message that stands where others were taken back."""
+
 
 class UnknownType(Breach):
     """An event that may matter, and that we cannot interpret."""
@@ -105,6 +108,9 @@ class Dialect:
 class WritableDialect(Dialect, ABC):
     """A generation that we write. Builders return the v4 shape unless only this one has it."""
 
+    result_wrapper_tokens = 0
+    """What DSH's estimate adds for the block around a tool result."""
+
     @abstractmethod
     def admit(self, event: Event) -> Event:
         """A new event as it will be stored. Raises `Breach` if this generation has no such type."""
@@ -127,6 +133,10 @@ class WritableDialect(Dialect, ABC):
     @abstractmethod
     def reply(self, state: State, ending: Ending, content: list[Json] | None) -> list[Draft]:
         """What ends a model call, which has left no message if `content` is None."""
+
+    @abstractmethod
+    def withdraw(self, state: State, seqs: list[int]) -> list[Draft]:
+        """What takes a stretch of the surface out of the model's view."""
 
     @abstractmethod
     def fork(self, state: State, crashed: bool) -> tuple[int | None, list[Event]]:

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 from turnlog.errors import UsageError
 from turnlog.formats import catalogue, legacy
-from turnlog.formats.dialect import Ending, WritableDialect
+from turnlog.formats.dialect import WITHDRAWN, Ending, WritableDialect
 from turnlog.log.closers import closers
-from turnlog.log.events import APPEND, END_SEED, Draft, Event, Row, Run
+from turnlog.log.events import APPEND, END_SEED, Draft, Event, Row, Run, replacing
 from turnlog.log.faults import Breach
 from turnlog.log.header import Header
-from turnlog.log.messages import new_message
+from turnlog.log.messages import new_message, text_block
 from turnlog.log.state import State
 from turnlog.log.values import Json, without
 
@@ -20,6 +20,8 @@ _USE_V4 = "Use a v4 session, which is the default."
 
 
 class V0(WritableDialect):
+    result_wrapper_tokens = 4
+
     def __init__(self) -> None:
         super().__init__(0, catalogue.V0_TYPES)
 
@@ -67,6 +69,12 @@ class V0(WritableDialect):
         seqs += range(state.next_seq, state.next_seq + len(drafts))
         data = self._reply_data(state, ending, new_message("assistant", content, ending.source))
         return [*drafts, Draft("assistant/message", data, APPEND, seqs)]
+
+    def withdraw(self, state: State, seqs: list[int]) -> list[Draft]:
+        # An empty user message would stay in the history, so it has to say something.
+        source = {"kind": WITHDRAWN, "form": "notice", "summary": "Messages withdrawn"}
+        notice = new_message("user", [text_block("[Some messages were withdrawn here.]")], source)
+        return [Draft("user/message", notice, replacing(seqs[0], seqs[-1]), seqs)]
 
     def fork(self, state: State, crashed: bool) -> tuple[int | None, list[Event]]:
         if state.lifecycle.in_turn and not crashed:

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from turnlog.errors import UsageError
 from turnlog.formats import catalogue
-from turnlog.formats.dialect import Ending, WritableDialect
+from turnlog.formats.dialect import WITHDRAWN, Ending, WritableDialect
 from turnlog.log.closers import closers
 from turnlog.log.events import APPEND, END_SEED, ROLES, Draft, Event, Row, Run, replacing
 from turnlog.log.faults import Breach, Hazard, require
@@ -83,6 +83,20 @@ class V4(WritableDialect):
         chunks.append({"type": "finish", "reason": ending.finish})
         stream = [{"type": "chunk", "time": state.last_time, "chunk": chunk} for chunk in chunks]
         return [Draft("assistant/attempt", state.lifecycle.here() | {"stream": stream})]
+
+    def withdraw(self, state: State, seqs: list[int]) -> list[Draft]:
+        # An empty developer message is in no history, but it needs a turn and a step around it.
+        life = state.lifecycle
+        turn = {"turn": life.turn + (not life.in_turn)}
+        step = turn | {"step": life.step + (not life.in_step) if life.in_turn else 1}
+        data = step | {"message": new_message("developer", [], {"kind": WITHDRAWN})}
+        drafts = [Draft("developer/message", data, replacing(seqs[0], seqs[-1]), seqs)]
+        if not life.in_step:
+            drafts = [Draft("step/start", step), *drafts, Draft("step/end", step)]
+        if not life.in_turn:
+            end = Draft("turn/end", turn | {"reason": {"kind": "completed"}})
+            drafts = [Draft("turn/start", turn), *drafts, end]
+        return drafts
 
     def fork(self, state: State, crashed: bool) -> tuple[int | None, list[Event]]:
         marker = Event(END_SEED, state.next_seq, state.last_time, {"inherited": True})

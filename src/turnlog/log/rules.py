@@ -293,6 +293,10 @@ def _delivery(state: State, event: Event) -> None:
         require(is_count(through) and through < event.seq, "throughSeq must be an earlier seq")
 
 
+def _goal(state: State, event: Event) -> None:
+    state.goal.check(event)
+
+
 def _offload(state: State, event: Event) -> None:
     state.surface.offloaded(event)
     require(
@@ -370,6 +374,8 @@ _CHECKS: dict[str, _Check] = {
     "request/header": _request_header,
     "request/context": _require_turn,
     "image/offload": _offload,
+    "goal/change": _goal,
+    "user/message": _goal,
     "compaction/start": _compaction_start,
     "compaction/summary": _compaction_summary,
     "compaction/prune": _shadowing,

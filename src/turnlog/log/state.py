@@ -13,9 +13,11 @@ from typing import Any
 from msgspec import Struct, field, structs
 
 from turnlog.log.events import Row, Run
+from turnlog.log.goal import GoalLog
 from turnlog.log.ledger import Ledger
 from turnlog.log.lifecycle import Lifecycle
 from turnlog.log.messages import text_block
+from turnlog.log.meter import Meter
 from turnlog.log.route import Route
 from turnlog.log.stream import Attempt
 from turnlog.log.surface import Surface
@@ -37,6 +39,8 @@ class State(Struct):
     attempt: Attempt = field(default_factory=Attempt)
     route: Route = field(default_factory=Route)
     title: Title = field(default_factory=Title)
+    goal: GoalLog = field(default_factory=GoalLog)
+    meter: Meter = field(default_factory=Meter)
     ledger: Ledger = field(default_factory=Ledger)
 
     def apply(self, row: Row) -> None:

@@ -21,6 +21,8 @@ class Node(Struct, frozen=True, array_like=True, gc=False):
 
     seq: int
     message: Json
+    turn: int
+    """The turn that it was said in. A replacement takes that of the first node that it replaces."""
     rest: Json | None = None
     """The rest of a tool result's data, which a replacement has to repeat."""
 
@@ -28,24 +30,29 @@ class Node(Struct, frozen=True, array_like=True, gc=False):
 class Surface(Struct):
     """The fold. An event that it refuses leaves it as it was."""
 
-    TYPES: ClassVar = frozenset({*ROLES, "image/offload"})
+    TYPES: ClassVar = frozenset({*ROLES, "image/offload", "turn/start"})
 
     nodes: list[Node] = []
     system: list[Node] = []
     """The system messages among the nodes, so that no step has to search the history for them."""
+    turn: int = 0
 
     def apply(self, event: Event) -> None:
+        if event.type == "turn/start":
+            self.turn += 1
+            return
         if event.type == "image/offload":
             for position, node in self.offloaded(event).items():
                 self.nodes[position] = node
             return
-        node = Node(event.seq, message_of(event), _rest(event))
+        node = Node(event.seq, message_of(event), self.turn, _rest(event))
         if event.surface_op == APPEND:
             self.nodes.append(node)
             if event.type == "system/message":
                 self.system.append(node)
         else:
-            self.nodes[self.replaced(event)] = [node]
+            stretch = self.replaced(event)
+            self.nodes[stretch] = [structs.replace(node, turn=self.nodes[stretch.start].turn)]
             if len(self.system) > 1 or event.type == "system/message":
                 self.system = [n for n in self.nodes if n.message["role"] == "system"]
 

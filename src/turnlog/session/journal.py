@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from time import monotonic, time_ns
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -25,6 +26,9 @@ from turnlog.log.state import State
 from turnlog.session.workers import Workers, on_event_loop, warn
 from turnlog.storage.attachments import Blob
 from turnlog.storage.backend import Backend, Line, Writer
+
+if TYPE_CHECKING:
+    from turnlog.session.turn import Turn
 
 _RUN_CHARS = 1 << 20
 _DELTA_OVERHEAD = 100
@@ -63,8 +67,8 @@ class Journal:
         self.lock = threading.RLock()
         self.closed = False
         self.workers = workers
-        self.open_turn: Callable[[BaseException], None] | None = None
-        """Ends the latest turn block, if the session is closed from under it."""
+        self.open_turn: Turn | None = None
+        """The latest turn block, which may have ended."""
         self._writer = writer
         self._backend = backend
         self._policy = policy

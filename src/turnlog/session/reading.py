@@ -20,6 +20,7 @@ from turnlog.formats.replay import Replay
 from turnlog.formats.scan import START
 from turnlog.log.events import Event, Row, expand
 from turnlog.log.faults import Breach, Fault
+from turnlog.log.header import Header
 from turnlog.log.messages import attachment_blocks
 from turnlog.log.state import State
 from turnlog.log.values import clone, is_count
@@ -64,6 +65,17 @@ def state_before(backend: Backend, id: str, seq: int) -> State:
         return State()
     with backend.read(find(backend, id)) as reading:
         return Replay(reading.header).run(before(reading.rows(), seq))
+
+
+def state_at(backend: Backend, entry: Entry, seq: int) -> tuple[Header, State]:
+    """The state just after the event `seq`."""
+    if not is_count(seq):
+        raise UsageError(f"`at` is a seq, a whole number from 0 up, not {seq!r:.40}")
+    with backend.read(entry) as reading:
+        state = Replay(reading.header).run(before(reading.rows(), seq + 1))
+    if seq >= state.next_seq:
+        raise UsageError(f"session {entry.id!r} ends at seq {state.next_seq - 1}, before {seq}")
+    return reading.header, state
 
 
 def events_of(

@@ -115,7 +115,7 @@ class Session(Conversation):
         """Write what is queued and free the lock. Closing again does nothing."""
         try:
             if self.journal.open_turn:
-                self.journal.open_turn(Disposed())
+                self.journal.open_turn._end(Disposed())
         finally:
             try:
                 self.journal.close()

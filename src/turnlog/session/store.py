@@ -138,9 +138,14 @@ class Store:
     def stat(self, id: str) -> Entry | None:
         return self.backend.stat(id)
 
-    def inspect(self, id: str | Entry) -> Inspection:
-        """Read a session without locking it or writing anything."""
+    def inspect(self, id: str | Entry, *, at: int | None = None) -> Inspection:
+        """Read a session without locking it or writing anything.
+
+        With `at`, it is the stored log as it stood just after the event with that seq.
+        """
         view = partial(Inspection, backend=self.backend, workers=self.workers)
+        if at is not None:
+            return view(*reading.state_at(self.backend, self._entry(id), at), live=True)
         if session := self._live.get(id if isinstance(id, str) else id.id):
             with session.journal.lock:
                 unwritten = session.journal.unwritten()
@@ -156,8 +161,8 @@ class Store:
             faults=entry.faults + loaded.faults,
         )
 
-    async def ainspect(self, id: str | Entry) -> Inspection:
-        return await self.workers.run(lambda: self.inspect(id))
+    async def ainspect(self, id: str | Entry, *, at: int | None = None) -> Inspection:
+        return await self.workers.run(lambda: self.inspect(id, at=at))
 
     def events(self, id: str | Entry, start: int = 0) -> Iterator[Event]:
         """The stored events from seq `start` on, with no closers."""

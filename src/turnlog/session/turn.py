@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from turnlog.errors import UsageError
@@ -28,7 +28,7 @@ class Turn(Barrier):
     def __init__(self, journal: Journal) -> None:
         super().__init__(journal)
         self.number = 0
-        self._inbox: list[tuple[Content, Json]] = []
+        self._inbox: list[tuple[Content, Json, Callable[[], bool]]] = []
         self._step: Step | None = None
 
     def step(
@@ -44,15 +44,23 @@ class Turn(Barrier):
         request = Request.of(provider, model, system, tools, context_window)
         return Step(self._journal, self, request)
 
+    @property
+    def cut_short(self) -> bool:
+        """Whether the latest reply stopped at the model's limit on output."""
+        return self._step is not None and self._step.finish == "max-tokens"
+
     def say(self, prompt: Prompt) -> None:
         """Add a message from the user, which the next step writes and the model then sees."""
         self._require_active()
         self.queue(prompt, {"kind": "user"})
 
-    def queue(self, prompt: Prompt, source: Json) -> None:
+    def queue(
+        self, prompt: Prompt, source: Json, wanted: Callable[[], bool] = lambda: True
+    ) -> None:
+        """`wanted` is asked at the last moment, for a message that can go stale."""
         content = content_of(prompt)
         self._journal.dialect.check_content(content.blocks)
-        self._inbox.append((content, source))
+        self._inbox.append((content, source, wanted))
 
     def begin_step(self, step: Step | None, system: str | None) -> None:
         """Messages wait for a step, since no DSH reader takes one before the first has begun."""
@@ -62,9 +70,10 @@ class Turn(Barrier):
         for draft in journal.dialect.system(journal.state, system):
             journal.append(draft)
         while self._inbox:
-            content, source = self._inbox.pop(0)
-            message = new_message("user", content.blocks, source)
-            journal.append(Draft("user/message", message, APPEND), content.blobs)
+            content, source, wanted = self._inbox.pop(0)
+            if wanted():
+                message = new_message("user", content.blocks, source)
+                journal.append(Draft("user/message", message, APPEND), content.blobs)
         title = journal.state.title
         if title.fallback and not title.logged:
             data = {"title": title.fallback, "messageSeqs": [title.fallback_seq]}
@@ -78,7 +87,7 @@ class Turn(Barrier):
 
     def _open(self) -> None:
         self._journal.append(Draft("turn/start", {"turn": self.number}))
-        self._journal.open_turn = self._end
+        self._journal.open_turn = self
 
     def _close(self, error: BaseException | None) -> None:
         journal = self._journal
@@ -101,5 +110,4 @@ class Turn(Barrier):
             return {"kind": "aborted", "reason": {"kind": cause}}
         if error is not None:
             return {"kind": "error", "error": failure_of(error)}
-        cut_short = self._step and self._step.finish == "max-tokens"
-        return {"kind": "max-tokens" if cut_short else "completed"}
+        return {"kind": "max-tokens" if self.cut_short else "completed"}

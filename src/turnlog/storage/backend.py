@@ -102,6 +102,8 @@ class Writer(ABC):
 class Backend(ABC):
     location: str
     """For people to read, so it never holds a password."""
+    home: str | None = None
+    """DSH's home folder, if that is what this is."""
 
     @abstractmethod
     def entries(self) -> Iterator[Entry]:

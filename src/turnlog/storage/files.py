@@ -45,11 +45,11 @@ class Files(Backend):
 
     def __init__(self, home: str, root: str | None = None, compressed: bool | None = None) -> None:
         self.location = root or home
-        self.home = disk.native(home)
+        self.home = home
         self.root = disk.native(root or os.path.join(home, "sessions"))
         self._asked = compressed
         self._held: bool | None = None
-        self._blobs = BlobFiles(self.home)
+        self._blobs = BlobFiles(disk.native(home))
 
     # Finding logs
 

@@ -1,0 +1,104 @@
+"""`usage`: where the tokens and the time went."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import click
+import msgspec
+
+import turnlog
+from turnlog.cli import output
+from turnlog.cli.app import App, command
+from turnlog.usage import Span, Totals, spans
+
+_HEADINGS = [
+    ">CALLS",
+    ">INPUT",
+    ">CACHE READ",
+    ">CACHE WRITE",
+    ">HIT",
+    ">OUTPUT",
+    ">MODEL TIME",
+    ">FIRST WORD",
+    ">TOOL TIME",
+]
+
+
+@command("Look", "usage --by day")
+@click.argument("id", required=False)
+@click.option(
+    "--by",
+    type=click.Choice(["session", "model", "project", "day"]),
+    default="session",
+    show_default=True,
+)
+def usage(app: App, id: str | None, by: str) -> int:
+    """Add up tokens, cache hits and timings.
+
+    With an ID, it counts that session and its subagents. Days are local. What a fork inherited is
+    counted once, for its parent.
+    """
+    entries = app.store.list() if id is None else _with_subagents(app.store, app.find(id))
+    groups: defaultdict[str, Totals] = defaultdict(Totals)
+    total, unread = Totals(), []
+    for entry in output.tracked(entries, "Counting"):
+        try:
+            for span in spans(app.store, entry):
+                groups[_key(by, entry, span)].add(span)
+                total.add(span)
+        except turnlog.TurnlogError as error:
+            output.warn(f"not counted in full: {error}")
+            unread.append(entry.id)
+    if app.json:
+        rows = [{by: key} | _json(totals) for key, totals in sorted(groups.items())]
+        output.print_json({"by": by, "rows": rows, "total": _json(total), "unread": unread})
+    else:
+        cells = [
+            [key, *_cells(totals)] for key, totals in [*sorted(groups.items()), ("total", total)]
+        ]
+        output.table([by.upper(), *_HEADINGS], cells)
+        if total.unreported_calls:
+            output.say(
+                f"Not counted: {output.plural(total.unreported_calls, 'call')} with no usage."
+            )
+    return bool(unread)
+
+
+def _with_subagents(store: turnlog.Store, first: turnlog.Entry) -> list[turnlog.Entry]:
+    children = defaultdict(list)
+    for entry in store.list():
+        if entry.header and entry.header.origin == "subagent":
+            children[entry.header.parent].append(entry)
+    family = [first]
+    for member in family:
+        family += [child for child in children.pop(member.id, []) if child.id != first.id]
+    return family
+
+
+def _key(by: str, entry: turnlog.Entry, span: Span) -> str:
+    if by == "model":
+        return f"{span.provider}/{span.model}" if span.model else "-"
+    if by == "day":
+        return output.moment(span.end).split(" ")[0]
+    return entry.id if by == "session" else entry.cwd or "-"
+
+
+def _json(totals: Totals) -> dict[str, object]:
+    return {**msgspec.to_builtins(totals), "cacheHitRate": totals.cache_hit_rate}
+
+
+def _cells(t: Totals) -> list[str]:
+    counts = [
+        f"{n:,}" for n in (t.calls, t.input_tokens, t.cache_read_tokens, t.cache_write_tokens)
+    ]
+    hit = "-" if t.cache_hit_rate is None else f"{t.cache_hit_rate:.0%}"
+    first = f"{t.ttft_ms / t.ttft_steps / 1000:.2f} s" if t.ttft_steps else "-"
+    return [
+        *counts,
+        hit,
+        f"{t.output_tokens:,}",
+        f"{t.llm_ms / 1000:,.1f} s",
+        first,
+        f"{t.tool_ms / 1000:,.1f} s",
+    ]

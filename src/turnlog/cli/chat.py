@@ -1,0 +1,205 @@
+"""`chat`: the agent, at a prompt or for one question."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import sys
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import click
+
+import turnlog
+from turnlog import compaction, goals
+from turnlog.cli.app import App, command
+from turnlog.cli.endpoint import KEY_VARIABLES, connect, endpoint_options
+from turnlog.cli.output import one_line, print_json, safe, say
+from turnlog.cli.steering import describe_compaction, describe_goal
+from turnlog.log.messages import new_id
+
+_DEFAULT_WINDOW = 32_000
+_HELP = """/goal [OBJECTIVE | edit OBJECTIVE | pause | resume | clear]
+/compact          summarise the conversation now
+/rewind [TURNS]   take back the last turns
+/fork [ID]        go on in a copy
+/image PATH       attach to the next message
+/quit             or Ctrl-D; Ctrl-C ends only the turn"""
+
+
+@command("Work", "chat trip --base-url http://localhost:11434/v1 --model qwen3")
+@click.argument("id", required=False)
+@endpoint_options
+@click.option("-p", "--prompt", help="Answer this and exit. - reads it from standard input.")
+@click.option(
+    "--image", "images", multiple=True, metavar="PATH", help="Attach to the first message."
+)
+@click.option("--system", help="The system prompt. Default: unchanged.")
+@click.option(
+    "--window",
+    type=click.IntRange(4000),
+    metavar="TOKENS",
+    help=f"The model's context window. Default: unchanged, or {_DEFAULT_WINDOW}.",
+)
+@click.option("--shell", is_flag=True, help="Let the model run commands, asking you each time.")
+@click.option("--no-tools", is_flag=True, help="Offer no tools, for a model that takes none.")
+@click.option(
+    "--retries", type=click.IntRange(0), default=3, show_default=True, help="For each request."
+)
+@click.option("--new", is_flag=True, help="Start a new session.")
+def chat(app: App, id: str | None, prompt: str | None, new: bool, **options: Any) -> int:
+    """Talk to a model. Starting again resumes.
+
+    With no ID, it is this folder's own conversation. An ID that no session has starts one.
+    """
+    if id is None:
+        here = hashlib.sha256(os.fsencode(os.getcwd())).hexdigest()
+        id = f"chat-{(new_id() if new else here)[:8]}"
+    elif not new:
+        with suppress(turnlog.SessionNotFoundError):
+            id = app.find(id).id
+    talk = _Chat(app, app.store.create(id) if new else app.store.session(id), options)
+    if prompt is None:
+        talk.converse()
+        return 0
+    try:
+        talk.hear(sys.stdin.read() if prompt == "-" else prompt)
+    except KeyboardInterrupt:
+        talk.notice("stopped; the conversation is saved")
+        return 1
+    return 0
+
+
+class _Chat:
+    def __init__(self, app: App, session: turnlog.Session, options: dict[str, Any]) -> None:
+        self._app = app
+        self._options = options
+        self._model = connect(session, options["model"], options["base_url"], options["key_env"])
+        self._images = [turnlog.Image(path) for path in options["images"]]
+        self._mid_line = False
+        self._enter(session)
+
+    def _enter(self, session: turnlog.Session) -> None:
+        from turnlog.agent.loop import Agent, Tool
+        from turnlog.agent.shell import shell_tool
+
+        options, self._session, self._goals = self._options, session, goals.Goals(session)
+        tools = [
+            Tool(schema, partial(goals.call_tool, self._goals, schema["function"]["name"]))
+            for schema in goals.TOOLS
+        ]
+        if options["shell"]:
+            hidden = {*KEY_VARIABLES, "OPENAI_BASE_URL", "TURNLOG_STORE", options["key_env"]}
+            tools.append(shell_tool(self._app.store, session, self._confirm, hidden))
+        self._agent = Agent(
+            session=session,
+            model=self._model,
+            compactor=compaction.Compactor(self._summarize),
+            system=options["system"],
+            window=options["window"] or session.snapshot().route.context_window or _DEFAULT_WINDOW,
+            tools=[] if options["no_tools"] else tools,
+            retries=options["retries"],
+            on_text=self._stream,
+            on_notice=self.notice,
+        )
+        if session.recovery:
+            self.notice("the last turn was interrupted, and has been closed")
+        for call in session.unknown_calls:
+            self.notice(f"outcome unknown, check before repeating: {call.name} {call.arguments}")
+
+    def converse(self) -> None:
+        if interactive := sys.stdin.isatty():
+            with suppress(ImportError):
+                import readline  # noqa: F401
+        self.notice(f"session {self._session.id}, model {self._model.name}; /help lists commands")
+        if (goal := self._goals.current) and goal.phase == "active":
+            self.notice(f"/goal resume carries on with: {goal.objective}")
+        while True:
+            try:
+                line = input("> " if interactive else "")
+            except (EOFError, KeyboardInterrupt):
+                return
+            if line.strip() in ("/quit", "/exit"):
+                return
+            try:
+                if line.strip():
+                    self.hear(line)
+            except KeyboardInterrupt:
+                self.notice("stopped")
+            except turnlog.TurnlogError as error:
+                click.echo(f"Error: {one_line(str(error))}", err=True)
+
+    def hear(self, line: str) -> None:
+        line = self._model.redact(line.removeprefix("\ufeff"))
+        word, _, rest = line.strip().partition(" ")
+        if not word:
+            raise turnlog.UsageError("the prompt is empty")
+        if word.startswith("/") and word[1:].isalpha():
+            self._obey(word, rest.strip())
+        else:
+            images, self._images = self._images, []
+            with self._session.turn([line, *images]) as turn:
+                self._work(turn)
+        if self._goals.armed and (goal := goals.drive(self._goals, self._work)):
+            self.notice(describe_goal(goal))
+
+    def _work(self, turn: turnlog.Turn) -> None:
+        try:
+            text = self._agent.work(turn)
+        finally:
+            self._end_line()
+        if self._app.json:
+            print_json({"session": self._session.id, "turn": turn.number, "text": text})
+            sys.stdout.flush()
+
+    def _obey(self, word: str, rest: str) -> None:
+        if word == "/goal":
+            self._goal(rest)
+        elif word == "/compact":
+            self.notice(describe_compaction(compaction.compact(self._session, self._summarize)))
+        elif word == "/rewind" and (rest or "1").isdecimal():
+            count = compaction.rewind(self._session, int(rest or 1))
+            self._session.flush()
+            self.notice(f"the model no longer sees the last {count} messages")
+        elif word == "/fork":
+            store, old = self._app.store, self._session
+            self._enter(store.session(store.fork(old.id, rest or None)))
+            old.close()
+            self.notice(f"now in session {self._session.id}")
+        elif word == "/image":
+            self._images.append(turnlog.Image(os.path.expanduser(rest)))
+        else:
+            click.echo(_HELP, err=True)
+
+    def _goal(self, words: str) -> None:
+        if words in ("pause", "resume", "clear"):
+            getattr(self._goals, words)()
+        elif words.split(" ")[0] == "edit":
+            self._goals.edit(objective=words.removeprefix("edit"))
+        elif words:
+            self._goals.create(words)
+        self.notice(describe_goal(self._goals.current))
+
+    def _summarize(self, messages: list[Any]) -> compaction.Summary:
+        self.notice("summarising the conversation to make room")
+        return self._model.summarize(messages)
+
+    def _confirm(self, shell_command: str) -> bool:
+        """All of it is shown, since a shortened command could hide anything."""
+        click.echo(f"$ {safe(shell_command)}\nRun this? [y/N] ", nl=False, err=True)
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+    def _stream(self, delta: str) -> None:
+        if not self._app.json:
+            say(delta, end="")
+            self._mid_line = True
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            say()
+            self._mid_line = False
+
+    def notice(self, text: str) -> None:
+        self._end_line()
+        click.secho(f"[{one_line(text, 300)}]", dim=True, err=True)

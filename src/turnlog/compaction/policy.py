@@ -1,0 +1,252 @@
+"""When to compact and how much: on request, under pressure, and after the provider's refusal."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+from msgspec import structs
+
+from turnlog.compaction import ranges
+from turnlog.compaction.bracket import Bracket, Compaction, CompactionError
+from turnlog.compaction.pruning import prune
+from turnlog.compaction.summaries import Limits, Summary, excerpts, is_overflow, summarise
+from turnlog.compaction.work import Summarize, Work, arun, run
+from turnlog.context import tokens
+from turnlog.errors import UsageError
+from turnlog.log.messages import text_of
+from turnlog.log.state import State
+from turnlog.log.values import Json, as_count, is_count
+from turnlog.session.content import failure_of
+from turnlog.session.session import Session
+from turnlog.session.workers import warn
+
+T = TypeVar("T")
+
+_LONGEST_SUMMARY = 8192
+_MOST_UNDERESTIMATED = 4.0
+_OVERFLOW_RETRIES = 3
+
+
+def compact(
+    session: Session, summarize: Summarize | None, *, fallback: bool = False
+) -> Compaction | None:
+    """Replace all but the last message with a summary. None if there is nothing to replace.
+
+    If the summariser fails this raises, unless `fallback` lets excerpts stand in for its summary.
+    With no summariser, they do.
+    """
+    return run(Compactor(summarize)._now(session, fallback), session.journal, summarize)
+
+
+async def acompact(
+    session: Session, summarize: Summarize | None, *, fallback: bool = False
+) -> Compaction | None:
+    return await arun(Compactor(summarize)._now(session, fallback), session.journal, summarize)
+
+
+class Compactor:
+    """Keeps requests inside the model's window. One can serve many sessions.
+
+    `threshold` and `keep` are shares of the window: where compaction starts, and how much of the
+    latest conversation it leaves as it is. `reserve` is the tokens to leave free for the reply.
+    """
+
+    def __init__(
+        self,
+        summarize: Summarize | None,
+        *,
+        window: int | None = None,
+        threshold: float = 0.8,
+        keep: float = 0.16,
+        reserve: int | None = None,
+    ) -> None:
+        if not 0 <= keep < threshold <= 1:
+            raise UsageError("keep and threshold are shares of the window, and keep is the smaller")
+        if not all(count is None or is_count(count) for count in (window, reserve)):
+            raise UsageError("window and reserve are numbers of tokens")
+        if not (summarize is None or callable(summarize)):
+            raise UsageError("summarize is a function from OpenAI-shaped messages to text")
+        self._summarize = summarize
+        self._window = window
+        self._threshold = threshold
+        self._keep = keep
+        self._reserve = reserve
+        self._scales: WeakKeyDictionary[Session, float] = WeakKeyDictionary()
+        """How many real tokens there are to an estimated one, as far as the provider has shown."""
+
+    def tokens(self, session: Session) -> int:
+        """The size of the next request: our estimate, raised to what the provider reports."""
+        state = session.snapshot()
+        return round(tokens.of_context(state) * self._scale(session, state))
+
+    def fit(self, session: Session) -> bool:
+        """Compact if the next request is near the window's end. True if anything changed.
+
+        Call it first thing in a step, where the new prompt counts too.
+        """
+        return run(self._fit(session, None), session.journal, self._summarize)
+
+    async def afit(self, session: Session) -> bool:
+        return await arun(self._fit(session, None), session.journal, self._summarize)
+
+    def call(self, session: Session, send: Callable[[], T]) -> T:
+        """Fit, and then send. If the provider says it is too long, compact more and send again."""
+        self.fit(session)
+        for _ in range(_OVERFLOW_RETRIES):
+            try:
+                return send()
+            except Exception as error:
+                if not run(self._after_error(session, error), session.journal, self._summarize):
+                    raise
+        return send()
+
+    async def acall(self, session: Session, send: Callable[[], Awaitable[T]]) -> T:
+        await self.afit(session)
+        for _ in range(_OVERFLOW_RETRIES):
+            try:
+                return await send()
+            except Exception as error:
+                if not await arun(
+                    self._after_error(session, error), session.journal, self._summarize
+                ):
+                    raise
+        return await send()
+
+    def _scale(self, session: Session, state: State) -> float:
+        if state.meter.reported:
+            seq, reported = state.meter.reported
+            # Never below 1: some servers report only the part of a prompt that was not cached.
+            self._scales[session] = min(
+                _MOST_UNDERESTIMATED, max(1, reported / tokens.of_context(state, seq))
+            )
+        return self._scales.get(session, 1)
+
+    def _real_window(self, state: State) -> int | None:
+        return self._window or state.route.context_window
+
+    def _now(self, session: Session, fallback: bool) -> Work[Compaction | None]:
+        state = session.snapshot()
+        window = self._real_window(state)
+        window = window and int(window / self._scale(session, state))
+        return (yield from self._replace(session, 0, _limits(window), fallback, worth=0))
+
+    def _after_error(self, session: Session, error: Exception) -> Work[bool]:
+        if not is_overflow(error):
+            return False
+        # Whatever we believed, the window is smaller than what was just sent.
+        return (yield from self._fit(session, tokens.of_context(session.snapshot()) * 3 // 4))
+
+    def _fit(self, session: Session, at_most: int | None) -> Work[bool]:
+        state = session.snapshot()
+        window, reserve = at_most or 0, 0
+        if real := self._real_window(state):
+            scale = self._scale(session, state)
+            window = min(int(real / scale), at_most or real)
+            reserve = (
+                as_count(state.route.config.get("maxTokens"))
+                if self._reserve is None
+                else self._reserve
+            )
+            reserve = min(int(reserve / scale), window // 2)
+        limit = min(int(window * self._threshold), window - reserve)
+
+        def fits() -> bool:
+            return tokens.of_context(session.snapshot()) < limit
+
+        if not window or fits():
+            return False
+        room = max(limit - tokens.of_request_head(state), window // 8)
+        limits = structs.replace(
+            _limits(window), summary=min(_limits(window).summary, max(64, room // 4))
+        )
+        changed = prune(session.journal, max(64, room // 4))
+        for keep in (min(int(window * self._keep), room // 3), 0, None):
+            if fits():
+                return changed
+            # A summary must gain more than its own size, or each step would make another. And a
+            # tail that cannot fit is not worth keeping, even for one round.
+            tail = self._tail(session, keep)
+            if keep is None or tail + limits.summary < room:
+                done = yield from self._replace(
+                    session, keep, limits, True, worth=limits.summary + 64
+                )
+                changed |= done is not None
+        if not fits():
+            warn(
+                "the system prompt and tools leave session %r little room; shorten them", session.id
+            )
+        return changed
+
+    @staticmethod
+    def _tail(session: Session, keep: int | None) -> int:
+        surface = session.snapshot().surface
+        gone = len(ranges.choose(surface, keep)) + bool(surface.head)
+        return tokens.of_messages(node.message for node in surface.nodes[gone:])
+
+    def _replace(
+        self, session: Session, keep: int | None, limits: Limits, fallback: bool, worth: int
+    ) -> Work[Compaction | None]:
+        journal = session.journal
+        with journal.lock:
+            state = journal.state.copy()
+            nodes = ranges.choose(state.surface, keep)
+            messages = [node.message for node in nodes if node.message["role"] != "system"]
+            size = tokens.of_messages(messages)
+            if size <= worth or (not worth and all(map(_is_checkpoint, messages))):
+                return None
+            bracket = Bracket(journal, nodes)
+        last = messages[-1] if nodes[-1] is state.surface.nodes[-1] else None
+        shorter = structs.replace(limits, summary=limits.summary // 2) if last else limits
+        try:
+            if self._summarize:
+                try:
+                    summary = yield from summarise(
+                        messages, state.system_prompt(), state.route.provider, shorter
+                    )
+                    if tokens.estimate(summary.text) >= size:
+                        raise ValueError("the summary is no shorter than what it would replace")
+                except Exception as error:
+                    reason = failure_of(error)["message"]
+                    if not fallback:
+                        raise CompactionError(
+                            "summary", f"the summariser failed: {reason}"
+                        ) from error
+                    warn(
+                        "session %r is compacted to excerpts, as the summariser failed: %s",
+                        session.id,
+                        reason,
+                    )
+                    with journal.lock:
+                        bracket.fail(f"the summariser failed: {reason}")
+                        bracket = Bracket(journal, nodes)
+                else:
+                    return bracket.commit(_with_prompt(summary, last, shorter), fallback=False)
+            shorter = structs.replace(shorter, summary=min(shorter.summary, size // 2))
+            return bracket.commit(
+                _with_prompt(excerpts(messages, shorter), last, shorter), fallback=True
+            )
+        except BaseException as error:
+            bracket.fail(
+                failure_of(error)["message"] if isinstance(error, Exception) else "cancelled"
+            )
+            raise
+
+
+def _is_checkpoint(message: Json) -> bool:
+    return bool(message["source"]["kind"] == "compact-checkpoint")
+
+
+def _limits(window: int | None) -> Limits:
+    return Limits(window, min(_LONGEST_SUMMARY, window // 6) if window else _LONGEST_SUMMARY)
+
+
+def _with_prompt(summary: Summary, last: Json | None, limits: Limits) -> Summary:
+    """A prompt that is too long to keep has yet to be answered, so some of its own words stay."""
+    if last is None or last["role"] != "user" or _is_checkpoint(last):
+        return summary
+    words = tokens.clip(text_of(last), limits.summary)
+    return structs.replace(
+        summary, text=f"{summary.text}\n\nThe latest message, shortened:\n{words}"
+    )

@@ -1,0 +1,70 @@
+"""Running a compaction. It is written once, as a generator, for sync and async callers alike."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, TypeVar
+
+from turnlog.errors import UsageError
+from turnlog.log.values import Json
+from turnlog.session.journal import Journal
+from turnlog.session.workers import on_event_loop
+
+T = TypeVar("T")
+
+Summarize = Callable[[list[Json]], Any]
+Work = Generator[list[Json], Any, T]
+"""Yields a request for the summariser whenever it needs one answered."""
+
+
+def run(work: Work[T], journal: Journal, summarize: Summarize | None) -> T:
+    if on_event_loop() and inspect.iscoroutinefunction(summarize):
+        raise UsageError("on an event loop, an async summariser needs `acompact` or `afit`")
+    try:
+        request = next(work)
+        while summarize:
+            journal.flush()  # A summary call is a model request, so it has a barrier like any.
+            try:
+                answer = summarize(request)
+                answer = asyncio.run(_awaited(answer)) if inspect.isawaitable(answer) else answer
+            except Exception as error:
+                request = work.throw(error)
+            else:
+                request = work.send(answer)
+        raise UsageError("there is no summariser")
+    except StopIteration as done:
+        result: T = done.value
+    finally:
+        work.close()
+    journal.flush()
+    return result
+
+
+async def arun(work: Work[T], journal: Journal, summarize: Summarize | None) -> T:
+    try:
+        request = next(work)
+        while summarize:
+            await journal.aflush()
+            try:
+                if inspect.iscoroutinefunction(summarize):
+                    answer = summarize(request)
+                else:
+                    answer = await asyncio.to_thread(summarize, request)
+                answer = await answer if inspect.isawaitable(answer) else answer
+            except Exception as error:
+                request = work.throw(error)
+            else:
+                request = work.send(answer)
+        raise UsageError("there is no summariser")
+    except StopIteration as done:
+        result: T = done.value
+    finally:
+        work.close()
+    await journal.aflush()
+    return result
+
+
+async def _awaited(answer: Awaitable[T]) -> T:
+    return await answer

@@ -1,0 +1,189 @@
+"""Where the time and the tokens went: a span for each turn, step, model call and tool run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from turnlog.log.events import APPEND, Event, Row, Run
+from turnlog.log.state import State
+from turnlog.log.stream import DELTAS
+from turnlog.log.values import Json, as_count, as_list, as_object, as_text
+
+SpanKind = Literal["turn", "step", "reply", "attempt", "summary", "tool"]
+MODEL_CALLS = ("reply", "attempt", "summary")
+
+_ENDS_A_CALL = ("step/end", "turn/end", "llm/retry", "llm/retry-started", "compaction/")
+
+
+class Span(Struct, frozen=True, kw_only=True):
+    """A `reply` is a model call that left a message, and an `attempt` one that did not."""
+
+    kind: SpanKind
+    seq: int
+    """Of its first event for a turn, step or tool, and of its last for a model call."""
+    start: int
+    end: int
+    turn: int
+    provider: str = ""
+    model: str = ""
+    name: str = ""
+    """A tool's."""
+    call_id: str = ""
+    usage: Json | None = None
+    """None is unknown, and not zero."""
+    step_start: int | None = None
+    first_delta: int | None = None
+    """When the step's first word arrived."""
+    error: str = ""
+    steps: int = 0
+    """How many have ended in a turn."""
+
+
+class Spans:
+    """Is told each row, with the state just after it, and gives the spans that it ends."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, Span] = {}
+        self._tools: dict[str, Span] = {}
+        self._call: Span | None = None
+        """A model call of which some stream has been seen."""
+        self._finished = False
+        self._since = 0
+        self._first_delta: int | None = None
+
+    def add(self, row: Row, state: State) -> Iterator[Span]:
+        if isinstance(row, Run):
+            yield from self._streamed(row, state, [structs.asdict(row.data) | {"time0": row.time}])
+            return
+        data = as_object(row.data)
+        if row.type.startswith(_ENDS_A_CALL):
+            yield from self.unfinished()
+        match row.type:
+            case "assistant/chunk":
+                yield from self._streamed(
+                    row, state, [{"time": row.time, "chunk": data.get("chunk")}]
+                )
+            case "assistant/message" | "assistant/attempt":
+                self._finished = False
+                yield from self._streamed(row, state, as_list(data.get("stream")))
+                yield from self._ended(row)
+            case "turn/start" | "step/start":
+                kind: SpanKind = "turn" if row.type == "turn/start" else "step"
+                self._open[kind] = _span(kind, row, state)
+                self._since, self._first_delta = row.time, None
+            case "turn/end" | "step/end":
+                yield from self._close(row, state)
+            case "tool/call":
+                call_id, name = as_text(data.get("callId")), as_text(data.get("name"))
+                self._tools[call_id] = structs.replace(
+                    _span("tool", row, state), name=name, call_id=call_id
+                )
+            case "tool/result" if row.surface_op == APPEND:
+                if tool := self._tools.pop(as_text(data["message"].get("toolCallId")), None):
+                    code = as_text(as_object(data.get("error")).get("code")) or "error"
+                    yield structs.replace(
+                        tool, end=row.time, error=code if data["message"].get("isError") else ""
+                    )
+            case "compaction/start" | "compaction/end" | "llm/retry-started":
+                self._since = row.time
+            case "compaction/summary":
+                yield structs.replace(
+                    _span("summary", row, state),
+                    start=self._since,
+                    **_route(data),
+                    usage=as_object(data.get("usage")) or None,
+                )
+            case kind_of_ours if kind_of_ours == DELTAS:
+                yield from self._streamed(row, state, [data | {"time0": row.time}])
+
+    def unfinished(self) -> Iterator[Span]:
+        """The model call that was streaming when the log stopped, or something else happened."""
+        call, self._call, self._finished = self._call, None, False
+        if call:
+            self._since = call.end
+            yield call
+
+    def _streamed(self, row: Row, state: State, records: list[Json]) -> Iterator[Span]:
+        if self._finished:
+            yield from self.unfinished()
+        call = self._call or structs.replace(_span("attempt", row, state), start=self._since)
+        usage, error = call.usage, call.error
+        for record in map(as_object, records):
+            chunk = as_object(record.get("chunk"))
+            if self._first_delta is None:
+                self._first_delta = _first_word(record, chunk)
+            if chunk.get("type") == "usage":  # Each sample is a running total, so the last counts.
+                usage = as_object(chunk.get("usage"))
+            elif chunk.get("type") == "finish":
+                self._finished = True
+                error = as_text(
+                    as_object(as_object(chunk.get("reason")).get("failure")).get("code")
+                )
+        self._call = structs.replace(
+            call, seq=row.seq, end=state.last_time, usage=usage, error=error
+        )
+
+    def _ended(self, event: Event) -> Iterator[Span]:
+        for call in self.unfinished():
+            if event.type == "assistant/attempt":
+                yield call
+                continue
+            step = self._open.get("step")
+            yield structs.replace(
+                call,
+                kind="reply",
+                usage=as_object(event.data.get("usage")) or call.usage,
+                step_start=step.start if step else None,
+                first_delta=self._first_delta,
+                **_route(event.data["message"]["source"]),
+            )
+
+    def _close(self, event: Event, state: State) -> Iterator[Span]:
+        if event.type == "turn/end":
+            self._tools = {}
+        if span := self._open.pop(event.type.partition("/")[0], None):
+            reason = as_text(as_object(event.data.get("reason")).get("kind"))
+            first = self._first_delta if span.kind == "step" else None
+            # The route is logged inside the step that first takes it.
+            route = {"provider": state.route.provider, "model": state.route.model}
+            yield structs.replace(
+                span,
+                end=event.time,
+                first_delta=first,
+                steps=state.lifecycle.step,
+                **route,
+                error="" if reason == "completed" else reason,
+            )
+
+
+def _span(kind: SpanKind, row: Row, state: State) -> Span:
+    route = state.route
+    return Span(
+        kind=kind,
+        seq=row.seq,
+        start=row.time,
+        end=row.time,
+        turn=state.lifecycle.turn,
+        provider=route.provider,
+        model=route.model,
+    )
+
+
+def _route(source: Json) -> dict[str, str]:
+    return {key: as_text(source.get(key)) for key in ("provider", "model")}
+
+
+def _first_word(record: Json, chunk: Json) -> int | None:
+    if as_text(chunk.get("type")).endswith("-delta"):
+        said = chunk.get("text") or chunk.get("argumentsDelta") or chunk.get("name")
+        return as_count(record.get("time")) if said else None
+    gaps = (gap if type(gap) is int else 0 for gap in as_list(record.get("dt")))
+    times = accumulate(gaps, initial=as_count(record.get("time0")))
+    pieces = as_list(record.get("texts") or record.get("args"))
+    return next(
+        (t for t, piece in zip(times, pieces, strict=False) if piece or record.get("name")), None
+    )

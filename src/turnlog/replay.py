@@ -1,0 +1,149 @@
+"""A recorded session standing in for the model, so that an agent can be rerun in a test."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from turnlog.context import anthropic, openai
+from turnlog.errors import TurnlogError
+from turnlog.log.events import APPEND, Event
+from turnlog.log.lifecycle import call_of
+from turnlog.log.messages import blocks, text_of
+from turnlog.log.values import Json, as_count, as_list, as_object
+from turnlog.session.reading import find, replayed
+from turnlog.session.store import Store
+
+__all__ = ["DivergenceError", "Recording"]
+
+_SHOWN = 60
+
+
+class DivergenceError(TurnlogError, AssertionError):
+    """The agent sent something other than it did. `seq` is that of the recorded reply, if any."""
+
+    def __init__(self, message: str, seq: int | None = None) -> None:
+        super().__init__(message)
+        self.seq = seq
+
+
+class _Call(Struct):
+    event: Event
+    saw: list[Json]
+    summary: str
+
+
+class Recording:
+    """Gives a session's replies in order, each only in answer to the messages that it answered."""
+
+    def __init__(
+        self, store: Store, id: str, shape: Literal["openai", "anthropic"] = "openai"
+    ) -> None:
+        self._store = store
+        self._entry = find(store.backend, id)
+        self._render = anthropic.messages if shape == "anthropic" else openai.messages
+        self._calls = self._read()
+        self._next = next(self._calls, None)
+
+    @property
+    def prompts(self) -> list[str]:
+        """What the user typed, in order."""
+        rows = (row for row, _ in filter(None, replayed(self._store.backend, self._entry)))
+        said = (row.data for row in rows if isinstance(row, Event) and row.type == "user/message")
+        return [text_of(message) for message in said if message["source"]["kind"] == "user"]
+
+    def create(self, *, messages: Sequence[Mapping[str, Any]], **_: object) -> Json:
+        """In place of the SDK's `create`. The answer is a chat completion, for `step.record`."""
+        call = self._next
+        if call is None:
+            raise DivergenceError("the agent called the model again after the last recorded reply")
+        if difference := _difference(call.saw, list(messages), "messages"):
+            where = f"turn {call.event.data.get('turn')}, step {call.event.data.get('step')}"
+            raise DivergenceError(
+                f"before the reply at seq {call.event.seq} ({where}), {difference}", call.event.seq
+            )
+        self._next = next(self._calls, None)
+        return _completion(call.event.data)
+
+    def summarize(self, messages: object) -> str:
+        """In place of a summariser: the last summary written before the next reply."""
+        return self._next.summary if self._next else ""
+
+    def finish(self) -> None:
+        """Raise unless every recorded reply has been asked for."""
+        if self._next:
+            seq = self._next.event.seq
+            raise DivergenceError(f"the agent stopped before the reply at seq {seq}", seq)
+
+    def _read(self) -> Iterator[_Call]:
+        media, summary = self._store.inspect(self._entry).media(), ""
+        for row, state in filter(None, replayed(self._store.backend, self._entry)):
+            if isinstance(row, Event) and row.type == "compaction/summary":
+                summary = text_of({"content": as_list(row.data.get("summary"))})
+            elif (
+                isinstance(row, Event)
+                and row.type == "assistant/message"
+                and row.surface_op == APPEND
+            ):
+                before = state.copy()
+                before.surface.nodes.pop()
+                yield _Call(row, self._render(before, media), summary)
+
+
+def _completion(data: Json) -> Json:
+    message, usage = data["message"], as_object(data.get("usage"))
+    calls = [
+        {
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": call.arguments},
+        }
+        for call in map(call_of, blocks(message, "tool-call"))
+    ]
+    said = {
+        "role": "assistant",
+        "content": text_of(message),
+        "reasoning_content": text_of(message, "reasoning"),
+        "tool_calls": calls,
+    }
+    choice = {"index": 0, "message": said, "finish_reason": "tool_calls" if calls else "stop"}
+    completion: Json = {
+        "object": "chat.completion",
+        "model": message["source"].get("model"),
+        "choices": [choice],
+    }
+    if usage:
+        read, written = (
+            as_count(usage.get(key)) for key in ("cacheReadTokens", "cacheWriteTokens")
+        )
+        completion["usage"] = {
+            "prompt_tokens": as_count(usage.get("inputTokens")) + read + written,
+            "completion_tokens": as_count(usage.get("outputTokens")),
+            "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written},
+            "completion_tokens_details": {
+                "reasoning_tokens": as_count(usage.get("reasoningTokens"))
+            },
+        }
+    return completion
+
+
+def _difference(recorded: object, sent: object, path: str) -> str | None:
+    """The first place at which two JSON values differ, in words."""
+    if recorded == sent:
+        return None
+    if isinstance(recorded, list) and isinstance(sent, list):
+        pairs = [(f"{path}[{n}]", *pair) for n, pair in enumerate(zip_longest(recorded, sent))]
+    elif isinstance(recorded, Mapping) and isinstance(sent, Mapping):
+        pairs = [
+            (f"{path}.{key}", recorded.get(key), sent.get(key)) for key in {**recorded, **sent}
+        ]
+    else:
+        was, now = repr(recorded), repr(sent)
+        same = next((n for n, (a, b) in enumerate(zip_longest(was, now)) if a != b), 0)
+        start = max(0, same - _SHOWN // 3)
+        was, now = (("…" if start else "") + text[start : start + _SHOWN] for text in (was, now))
+        return f"{path} was {was} and is now {now}"
+    return next(filter(None, (_difference(old, new, where) for where, old, new in pairs)), None)
