@@ -86,9 +86,10 @@ class Model:
             )
         body = error.body if isinstance(error.body, dict) else {}
         said = self._line(f"{body.get('message') or error.message} {body.get('code') or ''}")
+        hint = " (rate limit; wait a little)" if status == 429 else ""
         wait = error.response.headers.get("retry-after", "")
         return ModelError(
-            f"{self._host} answered {status}{' (rate limit; wait a little)' if status == 429 else ''}: {said}",
+            f"{self._host} answered {status}{hint}: {said}",
             transient=status in (408, 409, 429) or status >= 500,
             status_code=status,
             retry_after=min(_LONGEST_WAIT, int(wait)) if wait.isdecimal() else 0,

@@ -39,7 +39,8 @@ longer true. Reply with the summary alone, and call no tool."""
 _NO_MODEL = "No summary could be written. These are excerpts, and much is missing between them.\n"
 _OVERFLOW = re.compile(
     r"context[ _-]?(length|window|size)|maximum context|(prompt|input) is too long"
-    r"|too many (input )?tokens|input token count.*exceeds|reduce the length of the (messages|prompt)",
+    r"|too many (input )?tokens|input token count.*exceeds"
+    r"|reduce the length of the (messages|prompt)",
     re.IGNORECASE,
 )
 _ATTEMPTS = 2
