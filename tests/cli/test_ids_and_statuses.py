@@ -67,6 +67,7 @@ def test_one_bad_session_hides_no_other(store, home, where):
     assert contents(home / "sessions") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sessions", cases("damaged/*/**/sessions"))
 def test_a_damaged_home_gets_an_answer_or_an_error_and_never_a_traceback(sessions, tmp_path):
     home = copy_home(sessions.parent, tmp_path / "home")

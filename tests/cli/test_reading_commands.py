@@ -94,6 +94,7 @@ def test_reading_leaves_a_crashed_and_torn_session_as_it_was(store, home, format
     assert contents(home / "sessions") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sessions", cases("recorded/0.*/*/sessions"))
 def test_show_has_the_last_words_of_every_home_that_dsh_recorded(sessions, tmp_path):
     home = copy_home(sessions.parent, tmp_path / "home")
