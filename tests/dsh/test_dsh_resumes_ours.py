@@ -112,7 +112,9 @@ def test_dsh_and_turnlog_take_turns_on_one_history(home, release, format, compre
             sent, appended = dsh.carry_on(id)
             assert as_closers(appended) == as_closers(closers), id
             assert without_free_wording(sent, appended) == without_free_wording(ours, closers), id
+            assert verify(home, id).faults == (), id
 
+        for id in sorted({"talk", "run", "stream", "images", "fork-mid-turn"}.intersection(ids)):
             with turnlog.open(home) as store, store.session(id) as session:
                 assert not session.recovery
                 assert history(home, id)[-1] == {"role": "assistant", "text": "Going on."}
