@@ -37,17 +37,16 @@ def test_the_storage_tests_pass_on_windows_cpython(tmp_path):
         "PYTHONUTF8": "1",
     }
     options = ["-q", "--tb=short", "-p", "no:cacheprovider", "--basetemp", windows(tmp_path / "t")]
-    # Not a pipe, which Wine's own services would hold open long after the tests had ended.
-    with (report := tmp_path / "report").open("wb") as out:
-        done = subprocess.run(
-            ["wine", PYTHON, "-m", "pytest", *options, *SUITE],
-            cwd=CHECKOUT,
-            env=os.environ | settings,
-            input=b"",
-            stdout=out,
-            stderr=out,
-        )
-    print(said := report.read_text(errors="replace"))
+    done = subprocess.run(
+        ["wine", PYTHON, "-m", "pytest", *options, *SUITE],
+        cwd=CHECKOUT,
+        env=os.environ | settings,
+        input="",
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
+    print(done.stdout, done.stderr)
     assert done.returncode == 0
     # Wine also exits with 0 when it gives up on a program part way.
-    assert re.search(r"^\d+ passed, \d+ skipped", said, re.MULTILINE)
+    assert re.search(r"^\d+ passed, \d+ skipped", done.stdout, re.MULTILINE)
