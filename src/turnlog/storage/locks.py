@@ -87,12 +87,6 @@ class Lock:
             _release(handle)
 
 
-def acquire(path: str) -> Lock | None:
-    """The lock of this name, or None if another has it."""
-    lock = Lock()
-    return lock if lock.take(path) else None
-
-
 def is_held(path: str) -> bool:
     """Look, without creating or changing anything."""
     return _is_held(path)
