@@ -13,6 +13,7 @@ from turnlog.errors import TurnlogError
 from turnlog.log.events import APPEND, Event
 from turnlog.log.lifecycle import call_of
 from turnlog.log.messages import blocks, text_of
+from turnlog.log.meter import NO_MODEL
 from turnlog.log.values import Json, as_count, as_list, as_object
 from turnlog.session.reading import find, replayed
 from turnlog.session.store import Store
@@ -69,8 +70,13 @@ class Recording:
         return _completion(call.event.data)
 
     def summarize(self, messages: object) -> str:
-        """In place of a summariser: the last summary written before the next reply."""
-        return self._next.summary if self._next else ""
+        """In place of a summariser: the last summary written before the next reply.
+
+        Where the recorded summariser failed, so does this, and the same excerpts are made.
+        """
+        if not (self._next and self._next.summary):
+            raise DivergenceError("no model wrote a summary at this point of the recording")
+        return self._next.summary
 
     def finish(self) -> None:
         """Raise unless every recorded reply has been asked for."""
@@ -82,7 +88,8 @@ class Recording:
         media, summary = self._store.inspect(self._entry).media(), ""
         for row, state in filter(None, replayed(self._store.backend, self._entry)):
             if isinstance(row, Event) and row.type == "compaction/summary":
-                summary = text_of({"content": as_list(row.data.get("summary"))})
+                if not NO_MODEL.items() <= row.data.items():
+                    summary = text_of({"content": as_list(row.data.get("summary"))})
             elif (
                 isinstance(row, Event)
                 and row.type == "assistant/message"
@@ -91,6 +98,7 @@ class Recording:
                 before = state.copy()
                 before.surface.nodes.pop()
                 yield _Call(row, self._render(before, media), summary)
+                summary = ""
 
 
 def _completion(data: Json) -> Json:

@@ -26,6 +26,7 @@ _HELP = """/goal [OBJECTIVE | edit OBJECTIVE | pause | resume | clear]
 /fork [ID]        go on in a copy
 /image PATH       attach to the next message
 /quit             or Ctrl-D; Ctrl-C ends only the turn"""
+_COMMANDS = ("/goal", "/compact", "/rewind", "/fork", "/image", "/help")
 
 
 @command("Work", "chat trip --base-url http://localhost:11434/v1 --model qwen3")
@@ -96,7 +97,7 @@ class _Chat:
             session=session,
             model=self._model,
             compactor=compaction.Compactor(self._summarize),
-            system=options["system"],
+            system=options["system"] and self._model.redact(options["system"]),
             window=options["window"] or session.snapshot().route.context_window or _DEFAULT_WINDOW,
             tools=[] if options["no_tools"] else tools,
             retries=options["retries"],
@@ -135,12 +136,18 @@ class _Chat:
         word, _, rest = line.strip().partition(" ")
         if not word:
             raise turnlog.UsageError("the prompt is empty")
-        if word.startswith("/") and word[1:].isalpha():
+        if word in _COMMANDS:
             self._obey(word, rest.strip())
+        elif word.startswith("/") and word[1:].isalpha() and not rest:
+            raise turnlog.UsageError(f"there is no command {word:.40}; /help lists them")
         else:
             images, self._images = self._images, []
-            with self._session.turn([line, *images]) as turn:
-                self._work(turn)
+            try:
+                with self._session.turn([line, *images]) as turn:
+                    self._work(turn)
+            except BaseException:
+                self._goals.disarm()  # Or the next line, whatever it is, would set rounds going.
+                raise
         if self._goals.armed and (goal := goals.drive(self._goals, self._work)):
             self.notice(describe_goal(goal))
 
@@ -149,6 +156,8 @@ class _Chat:
             text = self._agent.work(turn)
         finally:
             self._end_line()
+        if turn.cut_short:
+            self.notice("the reply was cut off at the model's limit on output")
         if self._app.json:
             print_json({"session": self._session.id, "turn": turn.number, "text": text})
             sys.stdout.flush()
@@ -158,7 +167,9 @@ class _Chat:
             self._goal(rest)
         elif word == "/compact":
             self.notice(describe_compaction(compaction.compact(self._session, self._summarize)))
-        elif word == "/rewind" and (rest or "1").isdecimal():
+        elif word == "/rewind":
+            if rest and not (rest.isdecimal() and len(rest) < 10):
+                raise turnlog.UsageError("/rewind takes a number of turns")
             count = compaction.rewind(self._session, int(rest or 1))
             self._session.flush()
             self.notice(f"the model no longer sees the last {count} messages")

@@ -47,11 +47,9 @@ def endpoint_options(function: Callable[..., Any]) -> Callable[..., Any]:
 def connect(
     session: turnlog.Session, model: str | None, base_url: str | None, key_env: str | None
 ) -> Model:
-    with needs_extra("chat"):
-        from turnlog.agent.model import Model
     # Never a default, and never taken from the log: a conversation goes only where it is sent.
-    url = urlsplit(base_url or "")
-    if not base_url or url.scheme not in ("http", "https") or not url.hostname:
+    host = _host(base_url or "")
+    if not (base_url and host):
         raise click.UsageError(
             "give --base-url, such as https://api.deepseek.com or http://localhost:11434/v1"
         )
@@ -62,6 +60,21 @@ def connect(
         raise click.UsageError(
             "the variable that --key-env names is not set; give its name, not the key"
         )
-    own = os.environ.get("DEEPSEEK_API_KEY") if url.hostname == "api.deepseek.com" else None
+    own = os.environ.get("DEEPSEEK_API_KEY") if host == "api.deepseek.com" else None
     key = os.environ[key_env] if key_env else own or os.environ.get("OPENAI_API_KEY")
-    return Model(name, base_url, key and key.strip())
+    key = (key or "").strip()
+    # The HTTP library would refuse it in words that quote it, and those would reach the log.
+    if not (key.isascii() and key.isprintable()):
+        raise click.UsageError("the API key has a line break or a stray character; set it again")
+    with needs_extra("chat"):
+        from turnlog.agent.model import Model
+    return Model(name, base_url, key)
+
+
+def _host(base_url: str) -> str | None:
+    try:
+        url = urlsplit(base_url)
+        usable = url.scheme in ("http", "https") and url.port != 0 and base_url.isprintable()
+    except ValueError:
+        return None
+    return url.hostname if usable else None

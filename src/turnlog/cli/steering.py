@@ -68,6 +68,13 @@ def goal(
     TEXT is the objective for create and edit, and the reason for block. Nothing here starts work:
     `/goal resume` in `chat` does.
     """
+    for name, value, actions in (
+        ("TEXT", text, ("create", "edit", "block")),
+        ("--rounds", rounds, ("create", "edit")),
+        ("--revision", revision, set(_ACTIONS) - {"show", "create"}),
+    ):
+        if value is not None and action not in actions:
+            raise click.UsageError(f"{action} takes no {name}")
     entry = app.find(id)
     if action == "show":
         current = Goals(app.store.inspect(entry)).current

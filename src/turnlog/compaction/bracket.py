@@ -50,11 +50,15 @@ class Bracket:
         self._start: Json = {"compactionId": new_id(), "turn": life.turn if life.in_turn else None}
         self._start_seq = journal.append(Draft("compaction/start", self._start))
 
-    def commit(self, summary: Summary, fallback: bool) -> Compaction:
-        """The rest is queued under one hold of the lock, and so is written as one batch."""
+    def commit(self, summary: Summary, postscript: str, fallback: bool) -> Compaction:
+        """The rest is queued under one hold of the lock, and so is written as one batch.
+
+        `postscript` is shown with the summary, but is not logged as the summariser's words.
+        """
         journal, nodes = self._journal, self._nodes
         named = {"compactionId": self._start["compactionId"]}
-        content = [text_block(text) for text in (_PREAMBLE + OPEN, summary.text, CLOSE)]
+        texts = (_PREAMBLE + OPEN, summary.text + postscript, CLOSE)
+        content = [text_block(text) for text in texts]
         checkpoint = new_message("user", content, {"kind": "compact-checkpoint"} | named)
         with journal.lock:
             state = journal.settle()

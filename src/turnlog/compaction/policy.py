@@ -11,7 +11,7 @@ from msgspec import structs
 from turnlog.compaction import ranges
 from turnlog.compaction.bracket import Bracket, Compaction, CompactionError
 from turnlog.compaction.pruning import prune
-from turnlog.compaction.summaries import Limits, Summary, excerpts, is_overflow, summarise
+from turnlog.compaction.summaries import Limits, excerpts, is_overflow, summarise
 from turnlog.compaction.work import Summarize, Work, arun, run
 from turnlog.context import tokens
 from turnlog.errors import UsageError
@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 _LONGEST_SUMMARY = 8192
 _MOST_UNDERESTIMATED = 4.0
+_SMALLEST_SAMPLE = 500
 _OVERFLOW_RETRIES = 3
 
 
@@ -117,10 +118,10 @@ class Compactor:
     def _scale(self, session: Session, state: State) -> float:
         if state.meter.reported:
             seq, reported = state.meter.reported
+            # What a server adds to every request would swamp the ratio for a short one.
+            estimated = max(_SMALLEST_SAMPLE, tokens.of_context(state, seq))
             # Never below 1: some servers report only the part of a prompt that was not cached.
-            self._scales[session] = min(
-                _MOST_UNDERESTIMATED, max(1, reported / tokens.of_context(state, seq))
-            )
+            self._scales[session] = min(_MOST_UNDERESTIMATED, max(1, reported / estimated))
         return self._scales.get(session, 1)
 
     def _real_window(self, state: State) -> int | None:
@@ -199,6 +200,7 @@ class Compactor:
             bracket = Bracket(journal, nodes)
         last = messages[-1] if nodes[-1] is state.surface.nodes[-1] else None
         shorter = structs.replace(limits, summary=limits.summary // 2) if last else limits
+        postscript = _postscript(last, shorter)
         try:
             if self._summarize:
                 try:
@@ -222,11 +224,9 @@ class Compactor:
                         bracket.fail(f"the summariser failed: {reason}")
                         bracket = Bracket(journal, nodes)
                 else:
-                    return bracket.commit(_with_prompt(summary, last, shorter), fallback=False)
+                    return bracket.commit(summary, postscript, fallback=False)
             shorter = structs.replace(shorter, summary=min(shorter.summary, size // 2))
-            return bracket.commit(
-                _with_prompt(excerpts(messages, shorter), last, shorter), fallback=True
-            )
+            return bracket.commit(excerpts(messages, shorter), postscript, fallback=True)
         except BaseException as error:
             bracket.fail(
                 failure_of(error)["message"] if isinstance(error, Exception) else "cancelled"
@@ -242,11 +242,8 @@ def _limits(window: int | None) -> Limits:
     return Limits(window, min(_LONGEST_SUMMARY, window // 6) if window else _LONGEST_SUMMARY)
 
 
-def _with_prompt(summary: Summary, last: Json | None, limits: Limits) -> Summary:
+def _postscript(last: Json | None, limits: Limits) -> str:
     """A prompt that is too long to keep has yet to be answered, so some of its own words stay."""
     if last is None or last["role"] != "user" or _is_checkpoint(last):
-        return summary
-    words = tokens.clip(text_of(last), limits.summary)
-    return structs.replace(
-        summary, text=f"{summary.text}\n\nThe latest message, shortened:\n{words}"
-    )
+        return ""
+    return f"\n\nThe latest message, shortened:\n{tokens.clip(text_of(last), limits.summary)}"

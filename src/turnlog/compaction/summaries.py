@@ -16,7 +16,7 @@ from turnlog.context.intake import usage_of
 from turnlog.context.parts import Media
 from turnlog.log.lifecycle import call_of
 from turnlog.log.messages import blocks, text_block, text_of
-from turnlog.log.meter import BUCKETS
+from turnlog.log.meter import BUCKETS, NO_MODEL
 from turnlog.log.values import Json, as_count, as_object
 
 OPEN, CLOSE = "<compacted-summary>", "</compacted-summary>"
@@ -36,7 +36,7 @@ words, under these headings, keeping any that is empty:
 Keep paths, commands, identifiers, numbers and the user's corrections exact. Say which actions \
 are done and which have an unknown outcome. Merge in any earlier summary, dropping what is no \
 longer true. Reply with the summary alone, and call no tool."""
-_NO_MODEL = "No summary could be written. These are excerpts, and much is missing between them.\n"
+_EXCERPTS = "No summary could be written. These are excerpts, and much is missing between them.\n"
 _OVERFLOW = re.compile(
     r"context[ _-]?(length|window|size)|maximum context|(prompt|input) is too long"
     r"|too many (input )?tokens|input token count.*exceeds"
@@ -109,8 +109,8 @@ def excerpts(messages: list[Json], limits: Limits) -> Summary:
     """What can be kept with no model: the last summary, the first request, and the latest lines."""
     lines = [line for message in messages if (line := _line(message))]
     if not lines:
-        return Summary(_NO_MODEL, "turnlog", "excerpts")
-    room = limits.summary - tokens.estimate(_NO_MODEL)
+        return Summary(_EXCERPTS, NO_MODEL["provider"], NO_MODEL["model"])
+    room = limits.summary - tokens.estimate(_EXCERPTS)
     first = tokens.clip(lines[0], room // 2)
     room -= tokens.estimate(first)
     kept: dict[int, str] = {}
@@ -123,7 +123,7 @@ def excerpts(messages: list[Json], limits: Limits) -> Summary:
                     break
                 kept[position] = line
     text = "\n".join([first, *(kept[position] for position in sorted(kept))])
-    return Summary(_NO_MODEL + text, "turnlog", "excerpts")
+    return Summary(_EXCERPTS + text, NO_MODEL["provider"], NO_MODEL["model"])
 
 
 def _take(messages: list[Json], room: int) -> tuple[list[Json], list[Json]]:
@@ -147,7 +147,7 @@ def _take(messages: list[Json], room: int) -> tuple[list[Json], list[Json]]:
 def _line(message: Json) -> str:
     text, kind = text_of(message), message["source"]["kind"]
     if kind == "compact-checkpoint":
-        return text.partition(OPEN)[2].replace(CLOSE, "").removeprefix(_NO_MODEL) or text
+        return text.partition(OPEN)[2].replace(CLOSE, "").removeprefix(_EXCERPTS) or text
     if kind == "continued":
         return text
     calls = (

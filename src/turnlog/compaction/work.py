@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any, TypeVar
 
+from turnlog.compaction.bracket import CompactionError
 from turnlog.errors import UsageError
 from turnlog.log.values import Json
 from turnlog.session.journal import Journal
@@ -18,24 +19,33 @@ Summarize = Callable[[list[Json]], Any]
 Work = Generator[list[Json], Any, T]
 """Yields a request for the summariser whenever it needs one answered."""
 
+_NEEDS_AWAIT = "on an event loop, an async summariser needs `acompact`, `afit` or `acall`"
+
 
 def run(work: Work[T], journal: Journal, summarize: Summarize | None) -> T:
     if on_event_loop() and inspect.iscoroutinefunction(summarize):
-        raise UsageError("on an event loop, an async summariser needs `acompact` or `afit`")
+        raise UsageError(_NEEDS_AWAIT)
     try:
         request = next(work)
         while summarize:
             journal.flush()  # A summary call is a model request, so it has a barrier like any.
             try:
                 answer = summarize(request)
-                answer = asyncio.run(_awaited(answer)) if inspect.isawaitable(answer) else answer
+                if inspect.isawaitable(answer) and not on_event_loop():
+                    answer = asyncio.run(_awaited(answer))
             except Exception as error:
                 request = work.throw(error)
             else:
+                if inspect.iscoroutine(answer):  # The caller's mistake, which no fallback may hide.
+                    answer.close()
+                    raise UsageError(_NEEDS_AWAIT)
                 request = work.send(answer)
         raise UsageError("there is no summariser")
     except StopIteration as done:
         result: T = done.value
+    except CompactionError:
+        journal.flush()
+        raise
     finally:
         work.close()
     journal.flush()
@@ -60,6 +70,9 @@ async def arun(work: Work[T], journal: Journal, summarize: Summarize | None) -> 
         raise UsageError("there is no summariser")
     except StopIteration as done:
         result: T = done.value
+    except CompactionError:
+        await journal.aflush()
+        raise
     finally:
         work.close()
     await journal.aflush()

@@ -11,6 +11,8 @@ from turnlog.log.values import Json, as_count, as_object
 
 BUCKETS = ("inputTokens", "cacheReadTokens", "cacheWriteTokens", "outputTokens")
 """They do not overlap. Reasoning is part of the output."""
+NO_MODEL = {"provider": "turnlog", "model": "excerpts"}
+"""The route of a summary that no model wrote."""
 
 
 class Meter(Struct):

@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from turnlog.log.events import APPEND, Event, Row, Run
+from turnlog.log.meter import NO_MODEL
 from turnlog.log.state import State
 from turnlog.log.stream import DELTAS
 from turnlog.log.values import Json, as_count, as_list, as_object, as_text
@@ -90,7 +91,7 @@ class Spans:
                     )
             case "compaction/start" | "compaction/end" | "llm/retry-started":
                 self._since = row.time
-            case "compaction/summary":
+            case "compaction/summary" if _route(data) != NO_MODEL:
                 yield structs.replace(
                     _span("summary", row, state),
                     start=self._since,
