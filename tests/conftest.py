@@ -4,6 +4,10 @@ import pytest
 
 import turnlog
 
+# Settled now, because each test is given a cache folder of its own and DSH is slow to install.
+_CACHES = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+os.environ.setdefault("DSH_ORACLE_CACHE", os.path.join(_CACHES, "dsh-oracle"))
+
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the tests marked slow")
@@ -30,8 +34,12 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(autouse=True)
 def _never_the_real_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("DSH_HOME", str(tmp_path_factory.getbasetemp() / "default-home"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "caches"))
     for name in list(os.environ):
-        if name.startswith(("TURNLOG_", "OPENAI_", "ANTHROPIC_", "DEEPSEEK_", "OTEL_")):
+        if (
+            name.startswith(("TURNLOG_", "OPENAI_", "ANTHROPIC_", "DEEPSEEK_", "OTEL_"))
+            and "_TEST_" not in name
+        ):
             monkeypatch.delenv(name)
 
 

@@ -36,6 +36,13 @@ class SessionLockedError(TurnlogError):
             "or read it with `store.inspect`, which needs no lock."
         )
 
+    @classmethod
+    def changed(cls, id: str) -> SessionLockedError:
+        return cls(
+            f"session {id!r} was changed or removed meanwhile, perhaps by a program that takes no "
+            "lock, as DSH up to 0.1.2 does not. Stop that program, and try again."
+        )
+
 
 class CorruptLogError(TurnlogError):
     """Stored data is damaged in a way that no crash explains."""

@@ -29,6 +29,10 @@ class App:
         store = turnlog.open(self.location, root=self.root)
         return click.get_current_context().with_resource(store)
 
+    def find_all(self, prefix: str) -> list[Entry]:
+        """As `find`, but an id that is stored in several places gives them all."""
+        return [entry for entry in self.store.list() if entry.id == prefix] or [self.find(prefix)]
+
     def find(self, prefix: str) -> Entry:
         """A session by its id, or by the start of it. DSH's `session-` may be left out."""
         if not prefix:

@@ -2,54 +2,53 @@
 
 from __future__ import annotations
 
-import re
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from turnlog.formats import codec
-from turnlog.log.values import well_formed
+from turnlog.log.values import escape_controls, printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 T = TypeVar("T")
 
-_OBEYED = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-"""What a terminal would act on rather than show, marks that reorder text included."""
 
-
-def safe(text: str) -> str:
-    return _OBEYED.sub(_spelled_out, well_formed(text).replace("\r\n", "\n"))
+safe = printable
 
 
 def one_line(text: str, width: int = 10_000) -> str:
-    line = " ".join(safe(text[: 2 * width]).split())
+    line = " ".join(printable(text[: 2 * width]).split())
     return line if len(line) <= width and len(text) <= 2 * width else line[: width - 1] + "…"
 
 
-def _spelled_out(match: re.Match[str]) -> str:
-    return f"\\u{ord(match[0]):04x}"
-
-
-def say(text: str = "", color: str | None = None, *, dim: bool = False, end: str = "\n") -> None:
-    styled = click.style(safe(text), fg=color, dim=dim or None) if color or dim else safe(text)
-    click.echo(styled + end, nl=False)
+def say(
+    text: str = "",
+    color: str | None = None,
+    *,
+    dim: bool = False,
+    end: str = "\n",
+    err: bool = False,
+) -> None:
+    styled = (
+        click.style(printable(text), fg=color, dim=dim or None) if color or dim else printable(text)
+    )
+    click.echo(styled + end, nl=False, err=err)
 
 
 def warn(text: str) -> None:
-    click.echo(click.style(f"Warning: {safe(text)}", fg="yellow"), err=True)
+    click.echo(click.style(f"Warning: {printable(text)}", fg="yellow"), err=True)
 
 
 def print_json(value: object) -> None:
     """One line of UTF-8. The escapes are JSON's own, so a program reads the same value."""
-    sys.stdout.buffer.write(
-        _OBEYED.sub(_spelled_out, codec.encode(value).decode()).encode() + b"\n"
-    )
+    sys.stdout.buffer.write(escape_controls(codec.encode(value).decode()).encode() + b"\n")
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -83,6 +82,19 @@ def tracked(items: Sequence[T], doing: str) -> Iterator[T]:
         return
     with progress_bar() as bar:
         yield from bar.track(items, description=doing)
+
+
+@contextmanager
+def working(doing: str) -> Iterator[Callable[[str], None]]:
+    """For work of unknown length. Call what it gives with each thing that is begun."""
+    if not sys.stderr.isatty():
+        yield lambda what: None
+        return
+    from rich.markup import escape
+
+    with progress_bar() as bar:
+        task = bar.add_task(doing, total=None)
+        yield lambda what: bar.update(task, description=f"{doing} {escape(one_line(what, 40))}")
 
 
 def size(count: float) -> str:

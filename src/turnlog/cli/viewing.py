@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from fnmatch import fnmatchcase
 
 import click
@@ -12,11 +12,8 @@ import click
 from turnlog.cli import output
 from turnlog.cli.app import App, command
 from turnlog.cli.printer import Printer
-from turnlog.context.transcript import Transcript
-from turnlog.log.closers import closers
-from turnlog.log.state import State
 from turnlog.session.conversation import Shape
-from turnlog.session.reading import replayed
+from turnlog.session.reading import transcript
 
 
 @command("Look", "show trip --follow")
@@ -28,20 +25,14 @@ def show(app: App, id: str, follow: bool, full: bool) -> None:
 
     It has all that was said, even what the model no longer sees. With --json, each item is a line.
     """
-    entry, transcript, state = app.find(id), Transcript(), State()
-    printer = Printer(app.json, full)
+    entry, printer = app.find(id), Printer(app.json, full)
     printer.heading(entry)
-    with suppress(KeyboardInterrupt):
-        for step in replayed(app.store.backend, entry, follow):
-            if step is None:
-                printer.streaming(transcript.partial())
-                continue
-            row, state = step
-            printer.print(transcript.add(row, state))
-        for event in () if app.store.backend.is_live(entry) else closers(state):
-            state.apply(event)
-            printer.print(transcript.add(event, state))
-        printer.print(transcript.partial())
+    with suppress(KeyboardInterrupt) if follow else nullcontext():
+        for item in transcript(app.store.backend, entry, follow):
+            if isinstance(item, list):
+                printer.streaming(item)
+            else:
+                printer.print([item])
 
 
 @command("Look", "cat trip | head -1")

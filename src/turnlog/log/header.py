@@ -6,6 +6,13 @@ from msgspec import Struct
 
 from turnlog.log.values import Json
 
+RESERVED = "turnlog-notes"
+
+
+def is_reserved(id: str) -> bool:
+    """Whether this is a log of notes, which is no conversation and is never pruned."""
+    return id.startswith(RESERVED)
+
 
 class Header(Struct, frozen=True, kw_only=True):
     """What is fixed when a session is created."""

@@ -53,7 +53,7 @@ class Surface(Struct):
         else:
             stretch = self.replaced(event)
             self.nodes[stretch] = [structs.replace(node, turn=self.nodes[stretch.start].turn)]
-            if len(self.system) > 1 or event.type == "system/message":
+            if self.system or event.type == "system/message":
                 self.system = [n for n in self.nodes if n.message["role"] == "system"]
 
     @property

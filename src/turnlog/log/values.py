@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeGuard
 
@@ -90,6 +91,17 @@ def join_text(pieces: Iterable[str]) -> str:
 def well_formed(text: str) -> str:
     """Replace each half of an emoji with U+FFFD, so that the text can be sent or printed."""
     return _through_utf16(text, "replace")
+
+
+def printable(text: str) -> str:
+    """Text in which a terminal finds nothing to obey."""
+    return escape_controls(well_formed(text).replace("\r\n", "\n"))
+
+
+def escape_controls(text: str) -> str:
+    """Spell out control characters, and the marks that reorder text, as JSON would."""
+    obeyed = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+    return re.sub(obeyed, lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def _through_utf16(text: str, errors: str) -> str:

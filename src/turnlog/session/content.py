@@ -65,6 +65,8 @@ def _from_provider(part: Json) -> str | Attachment:
 
 def result_content(value: object) -> Content:
     """A tool has already run when its result gets here, so any value is taken, as JSON text."""
+    if isinstance(value, Content):
+        return value
     if isinstance(value, str | Attachment):
         return content_of(value)
     if isinstance(value, list | tuple) and any(isinstance(part, Attachment) for part in value):

@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from msgspec import Struct, structs
 
+from turnlog.context.transcript import Item, Transcript
 from turnlog.errors import (
     AttachmentError,
     CorruptLogError,
@@ -18,6 +19,7 @@ from turnlog.errors import (
 from turnlog.formats.dialects import DIALECTS
 from turnlog.formats.replay import Replay
 from turnlog.formats.scan import START
+from turnlog.log.closers import closers
 from turnlog.log.events import Event, Row, expand
 from turnlog.log.faults import Breach, Fault
 from turnlog.log.header import Header
@@ -50,6 +52,18 @@ def find(backend: Backend, id: str | Entry) -> Entry:
     raise SessionNotFoundError(
         f"there is no session {id!r} in {backend.location}; see `turnlog ls`"
     )
+
+
+def descendants(backend: Backend, first: Entry) -> list[Entry]:
+    """A session, and then its forks and subagents, and theirs."""
+    children: dict[str | None, list[Entry]] = {}
+    for entry in backend.entries():
+        if entry.header and entry.id == entry.header.id != first.id:
+            children.setdefault(entry.header.parent, []).append(entry)
+    family = [first]
+    for member in family:
+        family += sorted(children.pop(member.id, []), key=lambda entry: entry.id)
+    return family
 
 
 def stored_rows(reading: Reading) -> Iterable[Row]:
@@ -123,6 +137,24 @@ def replayed(
         yield None
         time.sleep(_POLL_SECONDS)
         entry = find(backend, entry.id)
+
+
+def transcript(backend: Backend, entry: Entry, follow: bool = False) -> Iterator[Item | list[Item]]:
+    """All that was said, a crashed turn closed as resuming would close it.
+
+    Whenever a follower is idle it gets a list, of the reply that is still streaming.
+    """
+    said, state = Transcript(), State()
+    for step in replayed(backend, entry, follow):
+        if step is None:
+            yield list(said.partial())
+        else:
+            row, state = step
+            yield from said.add(row, state)
+    for event in () if backend.is_live(entry) else closers(state):
+        state.apply(event)
+        yield from said.add(event, state)
+    yield from said.partial()
 
 
 def verify(backend: Backend, entry: Entry) -> Report:

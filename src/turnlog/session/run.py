@@ -50,6 +50,10 @@ class ToolRun(Barrier):
             self._journal.dialect.check_content(stored.blocks)
             self._answer(pending, stored, bool(is_error), extra)
 
+    def outcome_unknown(self) -> None:
+        """Record that the tool may or may not have had its effect, as after a timeout."""
+        self._had_result = True
+
     def _pending(self) -> Pending | None:
         pending = self._journal.state.lifecycle.pending
         return pending.get(self._call_id) if self._step._active else None

@@ -114,8 +114,10 @@ class Session(Conversation):
     def close(self) -> None:
         """Write what is queued and free the lock. Closing again does nothing."""
         try:
-            if self.journal.open_turn:
-                self.journal.open_turn._end(Disposed())
+            with self.journal.lock:  # So that no other thread can begin a turn in between.
+                if self.journal.open_turn:
+                    self.journal.open_turn._end(Disposed())
+                self.journal.closed = True
         finally:
             try:
                 self.journal.close()

@@ -7,6 +7,7 @@ import builtins
 import os
 import threading
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from enum import Enum
 from functools import partial
 from time import time_ns
@@ -30,6 +31,7 @@ from turnlog.session.loading import Loader
 from turnlog.session.reading import Report
 from turnlog.session.session import Recovery, Session
 from turnlog.session.workers import Workers, warn
+from turnlog.storage import disk
 from turnlog.storage.backend import Backend, Entry, Writer
 from turnlog.storage.location import Location, absolute, open_backend
 
@@ -74,7 +76,7 @@ class Store:
         self.backend = backend
         self.loader = Loader(backend)
         self.workers = Workers()
-        self._format = format
+        self.format = format
         self._policy = policy
         self._lock = threading.Lock()
         self._live: dict[str, Session | None] = {}
@@ -123,6 +125,16 @@ class Store:
         forking.fork(self.backend, reading.find(self.backend, id), child, at, _now())
         return child
 
+    def forget(self, id: str) -> None:
+        """Drop all that was derived from a session. The search index goes whole, text and all."""
+        self.loader.forget(id)
+        if folder := self.backend.cache_folder:
+            with disk.failing_to("remove", folder):
+                for name in os.listdir(folder) if os.path.isdir(folder) else ():
+                    if name.startswith("recall"):
+                        with suppress(FileNotFoundError):
+                            os.unlink(os.path.join(folder, name))
+
     def flush(self) -> None:
         _for_all(self._sessions(), Session.flush)
 
@@ -131,8 +143,13 @@ class Store:
 
     # Reading
 
-    def list(self) -> builtins.list[Entry]:
-        """Every stored session, the latest changed first. Only headers are read."""
+    def list(self, *, limit: int | None = None, after: str | None = None) -> builtins.list[Entry]:
+        """Every stored session, the latest changed first. Only headers are read.
+
+        With a `limit` it is one page, in order of id. Pass its last id as `after` for the next.
+        """
+        if limit is not None:
+            return self.backend.page(after, limit)
         return sorted(self.backend.entries(), key=lambda entry: (-entry.modified_at, entry.id))
 
     def stat(self, id: str) -> Entry | None:
@@ -221,6 +238,9 @@ class Store:
             del self._live[id]
             raise
         _unclosed[session] = os.getpid()
+        if self._closed:  # It was closed while we were opening, and did not see this session.
+            session.close()
+            raise UsageError("the store is closed; open it again")
         return session
 
     def _release(self, session: Session) -> None:
@@ -277,7 +297,7 @@ class Store:
         if path is not None and not is_absolute(os.fspath(path)):
             path = absolute(path)
         return Header(
-            version=self._format,
+            version=self.format,
             id=id,
             created_at=_now(),
             cwd=None if path is None else join_text([os.fspath(path)]),

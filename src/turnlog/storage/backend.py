@@ -13,10 +13,13 @@ from typing import Self
 from msgspec import Struct
 
 from turnlog.errors import UsageError
+from turnlog.formats import codec
+from turnlog.formats.headers import header_json
 from turnlog.formats.scan import START, Position
 from turnlog.log.events import Row, seq_after
 from turnlog.log.faults import Fault
 from turnlog.log.header import Header
+from turnlog.log.values import Json
 from turnlog.storage.attachments import Blob, Ref
 
 
@@ -56,6 +59,13 @@ class Line(Struct, frozen=True, gc=False):
     text: bytes
 
 
+class StoredBlob(Struct, frozen=True):
+    digest: str
+    size: int
+    touched_at: int
+    """When it was last given to `put_blob`, in Unix milliseconds."""
+
+
 class Reading(ABC):
     """One view of one log. A writer that goes on meanwhile does not change what it shows."""
 
@@ -69,8 +79,15 @@ class Reading(ABC):
     def rows(self, after: Position = START) -> Iterator[Row]:
         """The rows as stored, with their seqs checked."""
 
-    @abstractmethod
-    def close(self) -> None: ...
+    def mark(self, position: Position) -> str | None:
+        """Text that stays the same for as long as the log up to `position` does.
+
+        A cache keeps it, to know later whether it still describes this log. None means no caching.
+        """
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        pass
 
     def __enter__(self) -> Self:
         return self
@@ -104,6 +121,8 @@ class Backend(ABC):
     """For people to read, so it never holds a password."""
     home: str | None = None
     """DSH's home folder, if that is what this is."""
+    cache_folder: str | None = None
+    """Where things derived from the logs may be kept. It may not exist, or not be writable."""
 
     @abstractmethod
     def entries(self) -> Iterator[Entry]:
@@ -115,9 +134,12 @@ class Backend(ABC):
     @abstractmethod
     def read(self, entry: Entry) -> Reading: ...
 
-    @abstractmethod
     def text(self, entry: Entry) -> Iterator[bytes]:
         """The stored lines, unjudged, in pieces of any size."""
+        with self.read(entry) as reading:
+            yield codec.encode(header_json(reading.header)) + b"\n"
+            for row in reading.rows():
+                yield codec.encode(row) + b"\n"
 
     @abstractmethod
     def create(self, header: Header) -> Writer:
@@ -143,6 +165,52 @@ class Backend(ABC):
     def get_blob(self, ref: Ref) -> bytes | None:
         """What is stored, unverified."""
 
+    @abstractmethod
+    def remove(self, entry: Entry) -> None:
+        """Delete all that is kept for a session, readable or not. Refuses a live one."""
+
+    @abstractmethod
+    def move(self, entry: Entry, cwd: str) -> None:
+        """Change the header's `cwd` and nothing else. Refuses a live session."""
+
+    @abstractmethod
+    def replace(self, entry: Entry, header: Header, lines: Iterable[Line], record: Json) -> None:
+        """Put a rewritten log in a session's place at one stroke, keeping the old one and `record`.
+
+        Refuses a session that is live, or that has changed since `entry` was made.
+        """
+
+    @abstractmethod
+    def last_record(self, entry: Entry) -> Json | None:
+        """That of the latest `replace` that has not been undone."""
+
+    @abstractmethod
+    def restore(self, entry: Entry) -> None:
+        """Undo the latest `replace`, with the same refusals."""
+
+    @abstractmethod
+    def blobs(self) -> Iterator[StoredBlob]: ...
+
+    @abstractmethod
+    def remove_blob(self, digest: str, untouched_since: int) -> bool:
+        """Delete an attachment, unless `put_blob` has been given it since then."""
+
+    def page(self, after: str | None, limit: int) -> list[Entry]:
+        """The next sessions after an id, in some order of ids that never changes."""
+        later = (entry for entry in self.entries() if after is None or entry.id > after)
+        return sorted(later, key=lambda entry: entry.id)[:limit]
+
+    def paged(self) -> Iterator[Entry]:
+        """`entries`, for a backend that has its own `page`."""
+        after = None
+        while page := self.page(after, 1000):
+            yield from page
+            after = page[-1].id
+
+    def generations(self, entry: Entry) -> list[Entry]:
+        """The session's log, and before it any older ones that are kept as logs too."""
+        return [entry]
+
     def locate(self, header: Header) -> str | None:
         """The file that holds this session's log or would hold it, if it has one to itself."""
         return None
@@ -157,6 +225,10 @@ class Backend(ABC):
 
     def close(self) -> None:  # noqa: B027
         pass
+
+
+def lines_of(rows: Iterable[Row]) -> Iterator[Line]:
+    return (Line(row, codec.encode(row)) for row in rows)
 
 
 def require_contiguous(lines: Sequence[Line], seq: int) -> None:

@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from glob import escape, glob
 
 from turnlog.storage import disk
 from turnlog.storage.attachments import Blob, Ref
+from turnlog.storage.backend import StoredBlob
+
+_KINDS = ("objects", "file-objects")
 
 
 class BlobFiles:
@@ -28,7 +35,7 @@ class BlobFiles:
 
     def put(self, blob: Blob) -> None:
         path, *shared = self.paths(blob.ref)
-        with disk.failing_to("write", path):
+        with disk.failing_to("write", path), self._guard(exclusive=False):
             for stored in shared:
                 self._put(stored, blob)
                 disk.make_folders(os.path.dirname(path), self._home)
@@ -36,10 +43,50 @@ class BlobFiles:
                     os.link(stored, path)
             self._put(path, blob)
 
+    def all(self) -> Iterator[StoredBlob]:
+        for kind in _KINDS:
+            for path in glob(os.path.join(escape(self._tree), kind, "??", "?" * 64)):
+                with suppress(FileNotFoundError):
+                    info = os.stat(path)
+                    yield StoredBlob(
+                        os.path.basename(path), info.st_size, info.st_mtime_ns // 10**6
+                    )
+
+    def remove(self, digest: str, untouched_since: int) -> bool:
+        ref = Ref(digest, 0)
+        paths = [self._under(kind, ref) for kind in _KINDS]
+        with disk.failing_to("remove", paths[0]), self._guard(exclusive=True):
+            paths = [path for path in paths if os.path.exists(path)]
+            if any(os.stat(path).st_mtime_ns // 10**6 >= untouched_since for path in paths):
+                return False
+            shutil.rmtree(self._under("files", ref), ignore_errors=True)
+            for path in paths:
+                os.chmod(path, 0o600)  # Windows will not delete a read-only file.
+                os.unlink(path)
+        return bool(paths)
+
+    @contextmanager
+    def _guard(self, exclusive: bool) -> Iterator[None]:
+        """Keeps a writer from finding an attachment present just as it is being removed."""
+        if sys.platform == "win32":
+            yield
+        else:
+            import fcntl
+
+            disk.make_folders(self._tree, self._home)
+            fd = os.open(self._tree, os.O_RDONLY)
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+                yield
+            finally:
+                os.close(fd)
+
     def _put(self, path: str, blob: Blob) -> None:
         folder, staging = os.path.dirname(path), os.path.join(self._tree, "tmp")
         disk.make_folders(folder, self._home)
-        if not os.path.exists(path):
+        try:
+            os.utime(path)  # Tells `remove` that it is wanted again.
+        except FileNotFoundError:
             disk.make_folders(staging, staging)
             staged = disk.staged(os.path.join(staging, "blob"), [blob.data])
             with staged as source, suppress(FileExistsError):

@@ -153,6 +153,19 @@ def publish(source: str, target: str) -> None:
         sync_folder(os.path.dirname(target))
 
 
+def swap(source: str, target: str) -> None:
+    """Rename durably, in place of whatever has the name."""
+    os.replace(source, target)
+    sync_folder(os.path.dirname(target))
+
+
+def pieces_of(path: str, start: int = 0) -> Iterator[bytes]:
+    with open(path, "rb") as stream:
+        stream.seek(start)
+        while piece := stream.read(1 << 20):
+            yield piece
+
+
 def _link(source: str, target: str) -> bool:
     try:
         os.link(source, target)

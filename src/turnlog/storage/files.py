@@ -21,10 +21,12 @@ from turnlog.formats import names
 from turnlog.formats.names import LogName
 from turnlog.log.faults import Fault
 from turnlog.log.header import Header
+from turnlog.log.values import Json
 from turnlog.storage import disk, locks
 from turnlog.storage.attachments import Blob, Ref
-from turnlog.storage.backend import Backend, Entry, Line, Reading, Writer
+from turnlog.storage.backend import Backend, Entry, Line, Reading, StoredBlob, Writer
 from turnlog.storage.blobfiles import BlobFiles
+from turnlog.storage.folder import SessionFolder
 from turnlog.storage.locks import LOCK_FILE, Lock
 from turnlog.storage.logfile import (
     FileReading,
@@ -47,6 +49,7 @@ class Files(Backend):
         self.location = root or home
         self.home = home
         self.root = disk.native(root or os.path.join(home, "sessions"))
+        self.cache_folder = None if root else os.path.join(home, "cache", "turnlog")
         self._asked = compressed
         self._held: bool | None = None
         self._blobs = BlobFiles(disk.native(home))
@@ -211,7 +214,35 @@ class Files(Backend):
                 for folder in _folders(project):
                     yield from (log.compressed for log in _logs(folder))
 
+    # Changing what is stored
+
+    def remove(self, entry: Entry) -> None:
+        SessionFolder(entry).remove()
+
+    def move(self, entry: Entry, cwd: str) -> None:
+        project = os.path.join(self.root, names.project_key(cwd))
+        SessionFolder(entry).move(cwd, os.path.join(project, names.encode_segment(entry.id)))
+
+    def replace(self, entry: Entry, header: Header, lines: Iterable[Line], record: Json) -> None:
+        SessionFolder(entry).replace(header, lines, record)
+
+    def last_record(self, entry: Entry) -> Json | None:
+        return SessionFolder(entry).last_record()
+
+    def restore(self, entry: Entry) -> None:
+        SessionFolder(entry).restore()
+
+    def generations(self, entry: Entry) -> list[Entry]:
+        paths = SessionFolder(entry).logs()
+        return [structs.replace(entry, path=disk.familiar(path)) for path in paths] or [entry]
+
     # Attachments
+
+    def blobs(self) -> Iterator[StoredBlob]:
+        return self._blobs.all()
+
+    def remove_blob(self, digest: str, untouched_since: int) -> bool:
+        return self._blobs.remove(digest, untouched_since)
 
     def put_blob(self, blob: Blob) -> None:
         self._blobs.put(blob)

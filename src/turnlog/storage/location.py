@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from turnlog.errors import UsageError
+from turnlog.errors import UsageError, needs_extra
 from turnlog.storage.backend import Backend
 from turnlog.storage.files import Files
 
@@ -20,12 +20,33 @@ def open_backend(
     if compression not in _COMPRESSIONS:
         raise UsageError(f"compression is 'zstd' or 'none', not {compression!r}")
     text = _default() if location is None else os.fspath(location)
-    if scheme := re.match(r"([a-z][a-z0-9+]+)://", text):
-        raise UsageError(f"turnlog has no {scheme[1]}:// store; give the path of a home folder")
-    home = absolute(text)
-    if os.path.exists(home) and not os.path.isdir(home):
-        raise UsageError(f"{home} is a file; give a home folder, the one that holds sessions/")
-    return Files(home, None if root is None else absolute(root), _COMPRESSIONS[compression])
+    scheme = re.match(r"([a-z][a-z0-9+]+)://", text, re.IGNORECASE)
+    if not scheme and not _is_database(home := absolute(text)):
+        return Files(home, None if root is None else absolute(root), _COMPRESSIONS[compression])
+    if root is not None or compression is not None:
+        raise UsageError("root and compression are for a folder of files, and not for a database")
+    if scheme and scheme[1] in ("postgresql", "postgres"):
+        with needs_extra("postgres"):
+            from turnlog.storage.postgres import Postgres
+        return Postgres(text)
+    if scheme and not text.startswith("sqlite:///"):
+        raise UsageError(
+            f"this {scheme[1]}:// address is no store; give a home folder, a file ending in .db, "
+            "sqlite:///PATH or a postgresql:// URL"
+        )
+    from turnlog.storage.sqlite import SQLite
+
+    return SQLite(absolute(text.removeprefix("sqlite:///")))
+
+
+def _is_database(path: str) -> bool:
+    if os.path.isdir(path):
+        return False
+    if path.lower().endswith((".db", ".sqlite", ".sqlite3")):
+        return True
+    if os.path.exists(path):
+        raise UsageError(f"{path} is a file; give a home folder, or sqlite:///PATH for a database")
+    return False
 
 
 def absolute(path: Location) -> str:

@@ -57,15 +57,16 @@ def _text(lines: Sequence[Line]) -> bytes:
 class FileReading(Reading):
     """Sees the bytes that the file had when it was opened. A log only grows, so they hold still."""
 
-    def __init__(self, path: str, id: str) -> None:
+    def __init__(self, path: str, id: str, name: LogName | None = None) -> None:
+        """`name` is the one that the file is going to have."""
         self._path = path
-        name, what = name_of(path), f"session {id!r} ({disk.familiar(path)})"
+        name, what = name or name_of(path), f"session {id!r} ({disk.familiar(path)})"
         check_version(name.version, what)
         with disk.failing_to("read", path):
             self._stream = open(path, "rb")  # noqa: SIM115
             try:
                 self.info = os.fstat(self._stream.fileno())
-                self.scan = scan_of(self._stream, self.info.st_size, path, id)
+                self.scan = scan_of(self._stream, self.info.st_size, str(name), id)
                 self.header = parse_header(self.scan.header(), what)
                 require(self.header.version == name.version, "its version is not its file name's")
             except BaseException as error:
@@ -170,10 +171,7 @@ class FileWriter(Writer):
             self._roll_back(self._fd)
         info = os.fstat(self._fd)
         if info.st_size != size or info.st_nlink == 0:
-            raise SessionLockedError(
-                f"session {self._header.id!r} was changed or removed by a program that takes no "
-                "lock, as DSH up to 0.1.2 does not. Stop that program, and open the session again."
-            )
+            raise SessionLockedError.changed(self._header.id)
         return self._fd
 
     def _extend(self, data: bytes, next_seq: int) -> None:

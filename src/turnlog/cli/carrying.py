@@ -1,0 +1,125 @@
+"""`copy`, `export`, `import` and `mv`."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+import click
+
+import turnlog
+from turnlog import transfer
+from turnlog.cli.app import App, command
+from turnlog.cli.consent import agree, carry_out, changing_options
+from turnlog.cli.output import one_line, plural, print_json, say, tracked, working
+
+
+@command("Move", "copy ~/.dsh /backup/dsh")
+@click.argument("source")
+@click.argument("destination")
+@click.argument("ids", nargs=-1)
+@click.option("--compression", type=click.Choice(["zstd", "none"]), help="For a new home of files.")
+def copy(
+    app: App,
+    source: str,
+    destination: str,
+    ids: Sequence[str],
+    compression: Literal["zstd", "none"] | None,
+) -> int:
+    """Copy all or some sessions to another store, with their attachments.
+
+    Run again, it adds only what is new. It never overwrites: sessions that differ are reported.
+    """
+    app.location = source
+    entries = [app.find(id) for id in ids] or app.store.list()
+    if not entries:
+        raise turnlog.UsageError(f"there are no sessions in {app.store.location}; check the path")
+    with turnlog.open(destination, compression=compression) as target:
+        return _report(
+            app, [transfer.copy(app.store, target, e) for e in tracked(entries, "Copying")]
+        )
+
+
+@command("Move", "export trip -o trip.zip")
+@click.argument("id")
+@click.option("-o", "--output", "path", required=True, metavar="FILE", help="Ends in .zip or .md.")
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+def export(app: App, id: str, path: str, force: bool) -> None:
+    """Write a session as DSH's ZIP, or as Markdown.
+
+    The ZIP also holds its subagents, forks and attachments.
+    """
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix not in (".zip", ".md"):
+        raise click.UsageError("the file's name must end in .zip or .md")
+    entry = app.find(id)
+    if os.path.exists(path) and not force:
+        raise turnlog.UsageError(f"{path} exists; choose another name, or add --force")
+    ids = [entry.id]
+    with working("Exporting") as progress:
+        if suffix == ".zip":
+            ids = transfer.export_zip(app.store, entry, path, progress)
+        else:
+            transfer.export_markdown(app.store, entry, path)
+    if app.json:
+        print_json({"path": os.path.abspath(path), "sessions": ids})
+    else:
+        say(f"Wrote {plural(len(ids), 'session')} to {path}")
+
+
+@command("Move", "import trip.zip", name="import")
+@click.argument("file")
+@click.option("--id", help="The new session's id, for a list of messages.")
+def import_(app: App, file: str, id: str | None) -> int:
+    """Take in a ZIP, a log, or a list of OpenAI or Anthropic messages."""
+    with working("Importing") as progress:
+        results = transfer.import_file(app.store, file, id=id, progress=progress)
+    return _report(app, results)
+
+
+def _report(app: App, results: list[transfer.Copied]) -> int:
+    if app.json:
+        print_json(results)
+    else:
+        for result in results:
+            if result.problems or result.outcome != "unchanged" or len(results) == 1:
+                added = f" ({plural(result.events, 'event')})" if result.events else ""
+                say(f"{one_line(result.id)}: {result.outcome}{added}", None if result.ok else "red")
+            for problem in result.problems:
+                say(f"  {one_line(problem)}")
+        if len(results) > 1:
+            counts = Counter(result.outcome for result in results)
+            say(", ".join(f"{count:,} {outcome}" for outcome, count in counts.items()) + ".")
+    return not all(result.ok for result in results)
+
+
+@command("Move", "mv ~/old-name ~/new-name")
+@click.argument("old")
+@click.argument("new")
+@changing_options
+def mv(app: App, old: str, new: str, yes: bool, dry_run: bool) -> int:
+    """Point sessions at a project folder that was moved or renamed.
+
+    It changes the sessions, and not the project's own files.
+    """
+    moves = transfer.plan_move(app.store, old, new)
+    if not moves:
+        say(f"No session belongs to {old}.", err=True)
+    plan = [f"move {planned.entry.id} to {planned.cwd}" for planned in moves]
+    agreed = agree(app, plan, yes, dry_run)
+    done, failures = carry_out(
+        moves if agreed else [], "Moving", lambda m: transfer.move(app.store, m)
+    )
+    if app.json:
+        print_json(
+            {
+                "planned": [m.entry.id for m in moves],
+                "moved": [m.entry.id for m in done],
+                "failures": failures,
+            }
+        )
+    elif agreed:
+        say(f"Moved {plural(len(done), 'session')}.")
+    return bool(failures)

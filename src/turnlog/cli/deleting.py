@@ -1,0 +1,109 @@
+"""`rm`, `prune` and `gc`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import click
+
+import turnlog
+from turnlog import transfer
+from turnlog.cli.app import App, command
+from turnlog.cli.consent import agree, carry_out, changing_options
+from turnlog.cli.output import age, plural, print_json, say, size, working
+
+
+class Amount(click.ParamType):  # type: ignore[type-arg]
+    def __init__(self, name: str, example: str, units: dict[str, int]) -> None:
+        self.name = name
+        self._example = example
+        self._units = units
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?([a-z]*)", value.strip().lower())
+        if not match or match[2] not in self._units:
+            self.fail(
+                f"write it like {self._example}; the units are {', '.join(self._units)}", param, ctx
+            )
+        return int(float(match[1]) * self._units[match[2]])
+
+
+AGE = Amount("age", "30d", {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400})
+SIZE = Amount("size", "500MB", {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9})
+
+
+@command("Move", "rm trip")
+@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@changing_options
+def rm(app: App, ids: Sequence[str], yes: bool, dry_run: bool) -> int:
+    """Delete sessions for good. Their forks stay."""
+    entries = list({(e.id, e.path): e for id in ids for e in app.find_all(id)}.values())
+    for entry in entries:
+        if app.store.backend.is_live(entry):
+            raise turnlog.SessionLockedError.of(entry.id)
+    return _delete(app, entries, yes, dry_run)
+
+
+@command("Move", "prune --older-than 90d")
+@click.option("--older-than", type=AGE, help="Sessions unchanged for this long, such as 90d.")
+@click.option("--max-size", type=SIZE, help="The oldest, until the logs fit in this, such as 2GB.")
+@changing_options
+def prune(app: App, older_than: int | None, max_size: int | None, yes: bool, dry_run: bool) -> int:
+    """Delete old sessions. Live ones and notes stay."""
+    if older_than is None and max_size is None:
+        raise click.UsageError("give --older-than, --max-size or both")
+    return _delete(
+        app, transfer.plan_prune(app.store, older_than=older_than, max_bytes=max_size), yes, dry_run
+    )
+
+
+def _delete(app: App, entries: list[turnlog.Entry], yes: bool, dry_run: bool) -> int:
+    plan = [
+        f"delete {e.id} ({e.cwd or e.path or 'no project'}, {size(e.size)}, {age(e.modified_at)} old)"
+        for e in entries
+    ]
+    agreed = agree(app, plan, yes, dry_run)
+    done, failures = carry_out(
+        entries if agreed else [], "Deleting", lambda e: transfer.remove(app.store, e)
+    )
+    if app.json:
+        print_json(
+            {
+                "planned": [e.id for e in entries],
+                "removed": [e.id for e in done],
+                "failures": failures,
+            }
+        )
+    elif done or not entries:
+        say(
+            f"Deleted {plural(len(done), 'session')}."
+            + " `turnlog gc` frees their attachments." * bool(done)
+        )
+    return bool(failures)
+
+
+@command("Move", "gc")
+@click.option("--grace", type=AGE, default="1h", show_default=True, help="Spare what is newer.")
+@changing_options
+def gc(app: App, grace: int, yes: bool, dry_run: bool) -> None:
+    """Delete attachments that no log cites.
+
+    New ones are spared, since a writer stores an attachment before it cites it.
+    """
+    with working("Reading") as progress:
+        garbage = transfer.plan_collect(app.store, grace=grace, progress=progress)
+    planned = [f"sha256:{blob.digest}" for blob in garbage.blobs]
+    plan = [
+        f"delete {id} ({size(blob.size)})" for id, blob in zip(planned, garbage.blobs, strict=True)
+    ]
+    gone = transfer.collect(app.store, garbage) if agree(app, plan, yes, dry_run) else []
+    freed = sum(blob.size for blob in gone)
+    if app.json:
+        removed = [f"sha256:{blob.digest}" for blob in gone]
+        print_json(
+            {"planned": planned, "removed": removed, "bytes": freed, "spared": garbage.spared}
+        )
+    else:
+        spared = f" Spared {garbage.spared:,} newer than --grace." * bool(garbage.spared)
+        say(f"Deleted {plural(len(gone), 'attachment')}, {size(freed)}.{spared}")

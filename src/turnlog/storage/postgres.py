@@ -1,0 +1,334 @@
+"""The backend for many machines. Each append is one statement, fenced by its writer's token."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from msgspec import structs
+from psycopg.errors import UniqueViolation
+
+from turnlog.errors import CorruptLogError, SessionExistsError, SessionLockedError, UsageError
+from turnlog.formats import codec
+from turnlog.formats.headers import header_json
+from turnlog.formats.scan import START, Position
+from turnlog.log.events import Row, seq_after
+from turnlog.log.faults import Breach, require
+from turnlog.log.header import Header
+from turnlog.log.messages import new_id
+from turnlog.log.values import Json, as_object
+from turnlog.storage.attachments import Blob, Ref, digest
+from turnlog.storage.backend import (
+    Backend,
+    Entry,
+    Extent,
+    Line,
+    Reading,
+    StoredBlob,
+    Writer,
+    batches,
+    require_contiguous,
+)
+from turnlog.storage.postgres_db import IS_LIVE, Connection, Server
+from turnlog.storage.sql import header_from, header_or_fault, id_of, key_of
+
+_BATCH_BYTES = 1 << 17
+_PAGE_BATCHES = 200
+_REVISION = "incarnation || ':' || next_seq"
+_ENTRY = f"""SELECT id, header, {_REVISION}, bytes, (extract(epoch FROM modified_at) * 1000)::bigint,
+    key, next_seq FROM turnlog_sessions"""
+_LATEST_REWRITE = "FROM turnlog_sessions WHERE replaced = %s ORDER BY key DESC LIMIT 1"
+_THEN_INSERT = """, added AS (INSERT INTO turnlog_batches
+    SELECT key, seq, lines FROM s, unnest(%(seqs)s::bigint[], %(lines)b::bytea[]) b (seq, lines))
+    SELECT FROM s"""
+_CREATE = f"""WITH s AS (
+    INSERT INTO turnlog_sessions (id, header, incarnation, next_seq, bytes, owner, token)
+    VALUES (%(id)s, %(header)b, %(token)s, %(end)s, %(bytes)s, %(owner)s, %(token)s)
+    ON CONFLICT (id) DO NOTHING RETURNING key) {_THEN_INSERT}"""
+_APPEND = f"""WITH s AS (
+    UPDATE turnlog_sessions SET next_seq = %(end)s, bytes = bytes + %(bytes)s, modified_at = now()
+    WHERE id = %(id)s AND token = %(token)s AND next_seq = %(start)s RETURNING key) {_THEN_INSERT}"""
+
+
+class Postgres(Backend):
+    def __init__(self, url: str) -> None:
+        self._server = Server(url)
+        self.location = self._server.location
+        caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        self.cache_folder = os.path.join(
+            caches, "turnlog", digest(self._server.identity.encode())[:16]
+        )
+
+    def entries(self) -> Iterator[Entry]:
+        return self.paged()
+
+    def page(self, after: str | None, limit: int) -> list[Entry]:
+        rows = self._server.query(
+            f"{_ENTRY} WHERE id > %s ORDER BY id LIMIT %s", key_of(after or ""), limit
+        )
+        return list(map(_entry, rows))
+
+    def stat(self, id: str) -> Entry | None:
+        return next(map(_entry, self._server.query(f"{_ENTRY} WHERE id = %s", key_of(id))), None)
+
+    def read(self, entry: Entry) -> Reading:
+        for row in self._server.query(f"{_ENTRY} WHERE id = %s", key_of(entry.id)):
+            return _Reading(
+                self._server, header_from(entry.id, partial(codec.decode, row[1])), row[2], *row[5:]
+            )
+        raise SessionLockedError.changed(entry.id)
+
+    def is_live(self, entry: Entry) -> bool:
+        return bool(
+            self._server.query(
+                f"SELECT 1 FROM turnlog_sessions WHERE id = %s AND {IS_LIVE}", key_of(entry.id)
+            )
+        )
+
+    # Writing
+
+    def create(self, header: Header) -> Writer:
+        if self.stat(header.id):
+            raise SessionExistsError.of(header.id)
+        return _Writer(self._server, header.id, header)
+
+    def lock(self, entry: Entry) -> _Writer:
+        writer = _Writer(self._server, entry.id, None)
+        try:
+            writer.take()
+        except BaseException:
+            writer.close()
+            raise
+        return writer
+
+    def add(self, header: Header, lines: Iterable[Line]) -> None:
+        with self._server.transaction() as db:
+            _publish(db, _stage(db, header, lines), header.id)
+
+    def remove(self, entry: Entry) -> None:
+        with self._holding(entry) as writer, self._server.transaction() as db:
+            writer.require_held(db, None)
+            db.execute(
+                "DELETE FROM turnlog_sessions WHERE id = %s OR replaced = %s",
+                [key_of(entry.id)] * 2,
+            )
+
+    def move(self, entry: Entry, cwd: str) -> None:
+        header = codec.encode(header_json(structs.replace(self.read(entry).header, cwd=cwd)))
+        with self._holding(entry) as writer, self._server.transaction() as db:
+            key = writer.require_held(db, entry.revision)
+            db.execute(
+                "UPDATE turnlog_sessions SET header = %s, incarnation = %s WHERE key = %s",
+                [header, new_id(), key],
+            )
+
+    def replace(self, entry: Entry, header: Header, lines: Iterable[Line], record: Json) -> None:
+        with self._holding(entry) as writer, self._server.transaction() as db:
+            staged = _stage(db, header, lines)
+            db.execute(
+                "UPDATE turnlog_sessions SET replaced = id, id = NULL, owner = NULL, token = NULL, record = %s WHERE key = %s",
+                [codec.encode(record), writer.require_held(db, entry.revision)],
+            )
+            _publish(db, staged, entry.id)
+
+    def last_record(self, entry: Entry) -> Json | None:
+        rows = self._server.query(f"SELECT record {_LATEST_REWRITE}", key_of(entry.id))
+        return as_object(codec.decode(rows[0][0])) if rows else None
+
+    def restore(self, entry: Entry) -> None:
+        with self._holding(entry) as writer, self._server.transaction() as db:
+            db.execute(
+                "DELETE FROM turnlog_sessions WHERE key = %s",
+                [writer.require_held(db, entry.revision)],
+            )
+            old = db.execute(f"SELECT key {_LATEST_REWRITE}", [key_of(entry.id)]).fetchone()
+            if old is None:
+                raise UsageError(f"session {entry.id!r} has no rewrite to undo")
+            _publish(db, old[0], entry.id)
+
+    @contextmanager
+    def _holding(self, entry: Entry) -> Iterator[_Writer]:
+        writer = self.lock(entry)
+        try:
+            yield writer
+        finally:
+            writer.close()
+
+    # Attachments
+
+    def put_blob(self, blob: Blob) -> None:
+        self._server.prepare()
+        self._server.query(
+            """INSERT INTO turnlog_attachments VALUES (%s, now(), %b)
+            ON CONFLICT (digest) DO UPDATE SET touched_at = now(), data = excluded.data""",
+            blob.ref.digest,
+            blob.data,
+        )
+
+    def get_blob(self, ref: Ref) -> bytes | None:
+        rows = self._server.query(
+            "SELECT data FROM turnlog_attachments WHERE digest = %s", ref.digest
+        )
+        return rows[0][0] if rows else None
+
+    def blobs(self) -> Iterator[StoredBlob]:
+        query = "SELECT digest, length(data), (extract(epoch FROM touched_at) * 1000)::bigint FROM turnlog_attachments"
+        return (StoredBlob(*row) for row in self._server.query(query))
+
+    def remove_blob(self, digest: str, untouched_since: int) -> bool:
+        query = "DELETE FROM turnlog_attachments WHERE digest = %s AND touched_at < to_timestamp(%s) RETURNING 1"
+        return bool(self._server.query(query, digest, untouched_since / 1000))
+
+    def close(self) -> None:
+        self._server.close()
+
+
+class _Reading(Reading):
+    def __init__(self, server: Server, header: Header, revision: str, key: int, end: int) -> None:
+        self.header = header
+        self.revision = revision
+        self.faults = []
+        self._server = server
+        self._key = key
+        self._end = end
+
+    def rows(self, after: Position = START) -> Iterator[Row]:
+        seq = after.seq
+        query = "SELECT lines FROM turnlog_batches WHERE session = %s AND seq >= %s AND seq < %s ORDER BY seq LIMIT %s"
+        try:
+            while seq < self._end:
+                page = self._server.query(query, self._key, seq, self._end, _PAGE_BATCHES)
+                require(page, "rows are missing, or the session has just been removed")
+                for row in (
+                    codec.decode_row(line) for (lines,) in page for line in lines.split(b"\n")
+                ):
+                    require(row.seq == seq, f"the row has seq {row.seq}: rows are missing")
+                    seq = seq_after(row)
+                    yield row
+        except Breach as breach:  # A commit is whole or absent, so nothing here is ever torn.
+            raise CorruptLogError(self.header.id, f"seq {seq}", str(breach)) from None
+        self.extent = Extent(Position(seq, seq), seq)
+
+    def mark(self, position: Position) -> str | None:
+        query = "SELECT lines FROM turnlog_batches WHERE session = %s AND seq < %s ORDER BY seq DESC LIMIT 1"
+        last = self._server.query(query, self._key, position.seq)
+        return f"{self.revision.partition(':')[0]}:{digest(last[0][0])}" if last else None
+
+
+class _Writer(Writer):
+    """`new` is the header of a session that its first append creates."""
+
+    def __init__(self, server: Server, id: str, new: Header | None) -> None:
+        self._server = server
+        self._id = id
+        self._new = new
+        self._token = new_id()
+        self._next_seq = 0
+        self._used = False
+
+    @property
+    def next_seq(self) -> int:
+        return self._next_seq
+
+    def take(self) -> None:
+        self._server.hold_lease()
+        self._used = True
+        query = f"""UPDATE turnlog_sessions SET owner = %s, token = %s
+            WHERE id = %s AND (token = %s OR NOT {IS_LIVE}) RETURNING 1"""
+        if not self._server.query(
+            query, self._server.worker, self._token, key_of(self._id), self._token
+        ):
+            raise SessionLockedError.of(self._id)
+
+    def require_held(self, db: Connection, revision: str | None) -> int:
+        query = (
+            f"SELECT key, {_REVISION} FROM turnlog_sessions WHERE id = %s AND token = %s FOR UPDATE"
+        )
+        row = db.execute(query, [key_of(self._id), self._token]).fetchone()
+        if row is None or revision not in (None, row[1]):
+            raise SessionLockedError.changed(self._id)
+        return int(row[0])
+
+    def resume(self, entry: Entry, extent: Extent) -> None:
+        self._next_seq = extent.next_seq
+
+    def append(self, lines: Sequence[Line]) -> None:
+        require_contiguous(lines, self._next_seq)
+        self._server.hold_lease()
+        self._used = True
+        self._server.retrying(partial(self._append, lines))
+
+    def _append(self, lines: Sequence[Line], db: Connection) -> None:
+        """It takes only at the seq that we expect, so sending it again cannot double a batch."""
+        while lines := [line for line in lines if line.row.seq >= self._next_seq]:
+            values = _values(lines) | {"id": key_of(self._id), "token": self._token}
+            new = None if self._next_seq else self._new
+            if new:
+                values |= {"header": codec.encode(header_json(new)), "owner": self._server.worker}
+            if db.execute(_CREATE if new else _APPEND, values).rowcount:
+                self._next_seq = values["end"]
+                return
+            query = "SELECT next_seq FROM turnlog_sessions WHERE id = %(id)s AND token = %(token)s"
+            stored = db.execute(query, values).fetchone()
+            if stored is None or stored[0] <= self._next_seq:
+                raise (
+                    SessionExistsError.of(self._id)
+                    if new
+                    else SessionLockedError(
+                        f"session {self._id!r} has been taken over by another writer, while this one "
+                        "was paused or cut off. Close it here, and open it again if it is free."
+                    )
+                )
+            self._next_seq = stored[0]  # An earlier try of ours was committed after all.
+
+    def close(self) -> None:
+        if self._used:
+            self._used = False
+            self._server.release(key_of(self._id), self._token)
+
+
+def _entry(row: Any) -> Entry:
+    header, faults = header_or_fault(id := id_of(row[0]), partial(codec.decode, row[1]))
+    return Entry(
+        id=id, header=header, revision=row[2], size=row[3], modified_at=row[4], faults=faults
+    )
+
+
+def _values(lines: Sequence[Line]) -> dict[str, Any]:
+    parts = list(batches(lines, _BATCH_BYTES))
+    texts = [b"\n".join([line.text for line in part]) for part in parts]
+    return {
+        "start": lines[0].row.seq,
+        "end": seq_after(lines[-1].row),
+        "seqs": [part[0].row.seq for part in parts],
+        "lines": texts,
+        "bytes": sum(map(len, texts)),
+    }
+
+
+def _stage(db: Connection, header: Header, lines: Iterable[Line]) -> int:
+    """Store a log with no id, so that nobody waits on its row while it is being filled."""
+    query = "INSERT INTO turnlog_sessions (header, incarnation) VALUES (%s, %s) RETURNING key"
+    [(key,)] = db.execute(query, [codec.encode(header_json(header)), new_id()])
+    end = size = 0
+    for batch in batches(lines, _BATCH_BYTES):
+        text = b"\n".join([line.text for line in batch])
+        db.execute("INSERT INTO turnlog_batches VALUES (%s, %s, %b)", [key, batch[0].row.seq, text])
+        end, size = seq_after(batch[-1].row), size + len(text)
+    db.execute(
+        "UPDATE turnlog_sessions SET next_seq = %s, bytes = %s WHERE key = %s", [end, size, key]
+    )
+    return int(key)
+
+
+def _publish(db: Connection, key: int, id: str) -> None:
+    try:
+        db.execute(
+            "UPDATE turnlog_sessions SET id = %s, replaced = NULL, record = NULL WHERE key = %s",
+            [key_of(id), key],
+        )
+    except UniqueViolation:
+        raise SessionExistsError.of(id) from None

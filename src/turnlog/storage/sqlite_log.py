@@ -1,0 +1,288 @@
+"""One session in SQLite: reading its rows, and adding to them."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain
+
+from msgspec import Struct
+
+from turnlog.errors import (
+    CorruptLogError,
+    SessionExistsError,
+    SessionLockedError,
+    StorageError,
+    UsageError,
+)
+from turnlog.formats import codec
+from turnlog.formats.codec import OverLimit
+from turnlog.formats.columns import EVENT_COLUMNS, Columns, columns_of, row_of
+from turnlog.formats.headers import header_json
+from turnlog.formats.scan import START, Position
+from turnlog.log.events import Row, expand, seq_after
+from turnlog.log.faults import Breach, require
+from turnlog.log.header import Header
+from turnlog.log.messages import new_id
+from turnlog.storage import disk, locks
+from turnlog.storage.attachments import digest
+from turnlog.storage.backend import Entry, Extent, Line, Reading, Writer, require_contiguous
+from turnlog.storage.sql import is_sql_text, key_of
+from turnlog.storage.sqlite_db import READ_ONLY, Database
+
+SIZE = "coalesce(sum(length(CAST(data AS BLOB))), 0)"
+
+_PAGE_CHARS = 1 << 20
+_PAGE_ROWS = 2000
+
+
+class Version(Struct, frozen=True):
+    """A new incarnation is a new log under an old id. Each write adds one to the revision."""
+
+    incarnation: str
+    revision: int
+
+    def spelled(self, database: Database) -> str:
+        return f"{database.path}:{database.store_id}:{self.incarnation}:{self.revision}"
+
+
+def version_of(db: sqlite3.Connection | None, id: str) -> Version | None:
+    query = "SELECT incarnation, revision FROM sessions WHERE id = ?"
+    row = db.execute(query, [key_of(id)]).fetchone() if db else None
+    return Version(*row) if row else None
+
+
+class SessionLock:
+    """A database's own locks cover all of it, so each open session holds a file beside it."""
+
+    def __init__(self, database: Database, id: str) -> None:
+        self._id = id
+        self._lock = locks.Lock()
+        self._held = False
+        name = digest(key_of(id).encode())[:32]
+        self.path = disk.native(os.path.join(f"{os.path.realpath(database.path)}-locks", name))
+
+    def take(self) -> None:
+        if self._held:
+            return
+        with disk.failing_to("lock", self.path):
+            disk.make_folders(os.path.dirname(self.path), self.path)
+            self._held = self._lock.take(self.path)
+        if not self._held:
+            raise SessionLockedError.of(self._id)
+
+    def release(self) -> None:
+        held, self._held = self._held, False
+        with suppress(OSError):
+            if held:
+                os.unlink(self.path)
+        self._lock.release()
+
+
+class SQLiteReading(Reading):
+    """Reads a page at a time up to where the log ended, and so holds no transaction open."""
+
+    def __init__(self, database: Database, header: Header, version: Version, last_seq: int) -> None:
+        self.header = header
+        self.revision = version.spelled(database)
+        self.faults = []
+        self._database = database
+        self._version = version
+        self._last_seq = last_seq
+
+    def rows(self, after: Position = START) -> Iterator[Row]:
+        seq, torn, stored = after.seq, 0, self.columns(after.seq or -(1 << 63))
+        for columns in stored:
+            try:
+                row = row_of(columns, self._database.version == READ_ONLY)
+                require(row.seq == seq, f"the row has seq {row.seq}: rows are missing")
+            except Breach as breach:
+                torn = self._torn_size(columns, stored, seq, breach)
+                break
+            seq = seq_after(row)
+            yield row
+        self.extent = Extent(Position(seq, seq), seq, torn)
+
+    def mark(self, position: Position) -> str | None:
+        # The last row is in it for a database that was put back from a backup, and then went on.
+        last = next(self.columns(position.seq - 1), None)
+        return last and f"{self._version.incarnation}:{digest(repr(last).encode())}"
+
+    def columns(self, first: int) -> Iterator[Columns]:
+        query = f"SELECT {EVENT_COLUMNS} FROM events WHERE session_id = ? AND seq BETWEEN ? AND ? ORDER BY seq"
+        while True:
+            page, size = [], 0
+            with self._database.reading() as db:
+                now = version_of(db, self.header.id)
+                if not (db and now and now.incarnation == self._version.incarnation):
+                    raise SessionLockedError.changed(self.header.id)
+                for columns in (
+                    cursor := db.execute(query, [key_of(self.header.id), first, self._last_seq])
+                ):
+                    page.append(columns)
+                    if (size := size + len(str(columns[3]))) > _PAGE_CHARS or len(
+                        page
+                    ) == _PAGE_ROWS:
+                        break
+                cursor.close()
+            yield from page
+            if not page or (first := page[-1][0] + 1) > self._last_seq:
+                return
+
+    def _torn_size(self, bad: Columns, later: Iterable[Columns], seq: int, breach: Breach) -> int:
+        """DSH's rule: a bad row is a torn tail unless a turn ends at it or after it."""
+        size, corrupt = 0, isinstance(breach, OverLimit)
+        for columns in chain([bad], later):
+            size += len(str(columns[3])) + 1
+            with suppress(Breach):
+                corrupt |= columns[1] == "turn/end" and bool(row_of(columns, False))
+        if corrupt:
+            raise CorruptLogError(self.header.id, f"seq {seq}", str(breach))
+        return size
+
+
+class SQLiteWriter(Writer):
+    def __init__(self, database: Database, header: Header) -> None:
+        self.lock = SessionLock(database, header.id)
+        self._database = database
+        self._header = header
+        self._stored: tuple[Version | None, int] = None, 0
+        self._wrote = False
+        self._attempt = self._stored
+        """What the last commit makes true if it took, which an error or Ctrl-C leaves in doubt."""
+
+    @property
+    def next_seq(self) -> int:
+        return self._stored[1]
+
+    def resume(self, entry: Entry, extent: Extent) -> str | None:
+        with self._database.reading() as db:
+            version = version_of(db, entry.id)
+        if version is None or version.spelled(self._database) != entry.revision:
+            raise SessionLockedError.changed(entry.id)
+        self._stored = self._attempt = version, extent.next_seq
+        if not extent.torn:
+            return None
+        with self._database.writing() as db:
+            self._agree(db)
+            number = set_aside(db, entry.id, extent.next_seq)
+            self._advance(db, extent.next_seq)
+        self._stored = self._attempt
+        return f"number {number} in the table turnlog_kept_events"
+
+    def append(self, lines: Sequence[Line]) -> None:
+        require_contiguous(lines, self.next_seq)
+        self.lock.take()
+        with self._database.writing() as db:
+            self._agree(db)
+            if self._stored[0] is None:
+                self._advance(db, seq_after(lines[-1].row), put_header(db, self._header))
+            else:
+                self._advance(db, seq_after(lines[-1].row))
+            put_rows(
+                db, self._header.id, (line.row for line in lines if line.row.seq >= self.next_seq)
+            )
+        self._stored = self._attempt
+
+    def close(self) -> None:
+        try:
+            with suppress(StorageError, UsageError):  # It only spares a listing some adding up.
+                if self._wrote:
+                    with self._database.writing() as db:
+                        count_bytes(db, self._header.id)
+        finally:
+            self._wrote = False
+            self.lock.release()
+
+    def _agree(self, db: sqlite3.Connection) -> None:
+        """DSH takes no lock here, so every write first checks that nobody else has made one."""
+        version = version_of(db, self._header.id)
+        if version == self._attempt[0]:
+            self._stored = self._attempt
+        elif version != self._stored[0]:
+            raise (SessionLockedError.changed if self._stored[0] else SessionExistsError.of)(
+                self._header.id
+            )
+
+    def _advance(
+        self, db: sqlite3.Connection, next_seq: int, version: Version | None = None
+    ) -> None:
+        version = version or self._stored[0]
+        assert version
+        db.execute(
+            "UPDATE sessions SET revision = revision + 1 WHERE id = ?", [key_of(self._header.id)]
+        )
+        self._attempt = Version(version.incarnation, version.revision + 1), next_seq
+        self._wrote = True
+
+
+def put_header(db: sqlite3.Connection, header: Header) -> Version:
+    """Begin a new incarnation, in the session's row if it has one."""
+    key, version = key_of(header.id), Version(new_id(), 0)
+    texts = [header.cwd, header.parent, header.origin, header.agent_preset]
+    plain = [text if text is None or is_sql_text(text) else None for text in texts]
+    columns = "version, created_at, seed_length, delegation_depth, cwd, parent_session, origin, agent_preset, incarnation, revision"
+    values = [
+        header.version,
+        header.created_at,
+        header.seed_length,
+        header.delegation_depth,
+        *plain,
+        version.incarnation,
+        0,
+    ]
+    marks = ", ".join("?" * len(values))
+    db.execute(
+        f"INSERT INTO sessions (id, {columns}) VALUES (?, {marks}) ON CONFLICT DO UPDATE SET ({columns}) = ({marks})",
+        [key, *values, *values],
+    )
+    fits = header.version == 0 and plain == texts and not header.extra
+    whole = None if fits else codec.encode(header_json(header)).decode()
+    db.execute("INSERT OR REPLACE INTO turnlog_sessions (id, header) VALUES (?, ?)", [key, whole])
+    return version
+
+
+def put_rows(db: sqlite3.Connection, id: str, rows: Iterable[Row]) -> None:
+    key = key_of(id)
+    try:
+        values = ((key, *columns_of(event)) for event in expand(rows))
+        db.executemany(
+            f"INSERT INTO events (session_id, {EVENT_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            values,
+        )
+    except (Breach, OverflowError, UnicodeError) as error:
+        raise UsageError(f"an event of session {id!r} does not fit DSH's tables: {error}") from None
+
+
+def set_aside(
+    db: sqlite3.Connection,
+    id: str,
+    first: int,
+    header: str | None = None,
+    record: str | None = None,
+) -> int | None:
+    """Move the events from seq `first` on out of DSH's table, exactly as they are."""
+    where, values = "FROM events WHERE session_id = ? AND seq >= ?", [key_of(id), first]
+    number = db.execute(
+        "INSERT INTO turnlog_kept VALUES (NULL, ?, ?, ?)", [key_of(id), header, record]
+    ).lastrowid
+    db.execute(
+        f"INSERT INTO turnlog_kept_events SELECT ?, {EVENT_COLUMNS} {where}", [number, *values]
+    )
+    db.execute(f"DELETE {where}", values)
+    return number
+
+
+def count_bytes(db: sqlite3.Connection, id: str) -> None:
+    db.execute(
+        "INSERT OR IGNORE INTO turnlog_sessions (id) SELECT id FROM sessions WHERE id = ?",
+        [key_of(id)],
+    )
+    db.execute(
+        f"""UPDATE turnlog_sessions SET (bytes, counted) = (
+            SELECT bytes + {SIZE}, coalesce(max(seq) + 1, counted) FROM events
+            WHERE session_id = id AND seq >= counted) WHERE id = ?""",
+        [key_of(id)],
+    )

@@ -1,0 +1,22 @@
+"""Moving sessions between stores and files, and deleting them. All of it can be run again."""
+
+from turnlog.transfer.archive import export_zip
+from turnlog.transfer.copying import Copied, copy
+from turnlog.transfer.importing import import_file
+from turnlog.transfer.markdown import export_markdown
+from turnlog.transfer.moving import move, plan_move
+from turnlog.transfer.removing import collect, plan_collect, plan_prune, remove
+
+__all__ = [
+    "Copied",
+    "collect",
+    "copy",
+    "export_markdown",
+    "export_zip",
+    "import_file",
+    "move",
+    "plan_collect",
+    "plan_move",
+    "plan_prune",
+    "remove",
+]

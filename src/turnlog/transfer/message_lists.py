@@ -1,0 +1,147 @@
+"""A list of OpenAI or Anthropic messages, played into a session as if it had happened there."""
+
+from __future__ import annotations
+
+import os
+from codecs import BOM_UTF8
+from collections import deque
+from typing import Any
+
+from turnlog.errors import UsageError
+from turnlog.formats import codec
+from turnlog.log.faults import Breach
+from turnlog.log.values import Json, as_list, as_object, as_text
+from turnlog.session.content import content_of
+from turnlog.session.session import Session
+from turnlog.session.step import Step
+from turnlog.session.turn import Turn
+
+MAX_BYTES = 256 << 20
+
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+_PROVIDER = "imported"
+
+
+def is_log(start: bytes) -> bool:
+    first = start.removeprefix(BOM_UTF8).lstrip().partition(b"\n")[0]
+    try:
+        return as_object(codec.decode(first)).get("type") == "session"
+    except Breach:
+        return False
+
+
+def load(path: str) -> list[Json]:
+    """A JSON array, a request with `messages`, or JSON Lines. Tool results become messages."""
+    if os.path.getsize(path) > MAX_BYTES:
+        raise UsageError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB for a list; split it")
+    try:
+        with open(path, encoding="utf-8-sig") as stream:
+            values = _values(stream.read().encode(), path)
+    except UnicodeError:
+        raise UsageError(f"{path} is not a ZIP, a log or UTF-8 text; save it as UTF-8") from None
+    if len(values) == 1 and "messages" in (request := as_object(values[0])):
+        system = [{"role": "system", "content": request["system"]}] if request.get("system") else []
+        values = system + as_list(request["messages"])
+    if not values:
+        raise UsageError(f"{path} holds no messages")
+    for number, value in enumerate(values, 1):
+        if as_object(value).get("role") not in _ROLES:
+            raise UsageError(f"message {number} of {path} needs a role, one of {', '.join(_ROLES)}")
+    return [part for message in values for part in _results_apart(message)]
+
+
+def _values(text: bytes, path: str) -> list[Any]:
+    try:
+        whole = codec.decode(text)
+        return whole if type(whole) is list else [whole]
+    except Breach as breach:
+        if text.lstrip().startswith(b"["):
+            raise UsageError(f"cannot import {path}: {breach}") from None
+    values = []
+    for number, line in enumerate(text.split(b"\n"), 1):
+        try:
+            values += [codec.decode(line)] if line.strip() else []
+        except Breach as breach:
+            raise UsageError(f"cannot import line {number} of {path}: {breach}") from None
+    return values
+
+
+def _results_apart(message: Json) -> list[Json]:
+    blocks = as_list(message.get("content"))
+    results = [block for block in blocks if as_object(block).get("type") == "tool_result"]
+    if not results:
+        return [message]
+    rest = [block for block in blocks if as_object(block).get("type") != "tool_result"]
+    apart = [
+        block | {"role": "tool", "tool_call_id": block.get("tool_use_id")} for block in results
+    ]
+    return apart + ([message | {"content": rest}] if rest else [])
+
+
+def play(messages: list[Json], session: Session) -> None:
+    left, prompts = deque(messages), list[str]()
+    while left:
+        with session.turn() as turn:
+            _listen(turn, left, prompts)
+            # Even with no reply, since a step is what records the system prompt.
+            while True:
+                reply = left.popleft() if left and left[0]["role"] == "assistant" else {}
+                model = as_text(reply.get("model")) or "unknown"
+                with turn.step(_PROVIDER, model, system="\n\n".join(prompts)) as step:
+                    _reply(step, reply, left)
+                if not left or left[0]["role"] != "assistant":
+                    break
+
+
+def _listen(turn: Turn, left: deque[Json], prompts: list[str]) -> None:
+    while left and left[0]["role"] != "assistant":
+        message = left.popleft()
+        content = message.get("content") or ""
+        if message["role"] in ("system", "developer"):
+            prompts.append(
+                "".join(as_text(block.get("text")) for block in content_of(content).blocks)
+            )
+        elif message["role"] == "tool":
+            turn.queue(
+                ["[The result of an earlier tool call]\n", *_parts(content)],
+                {"kind": "plugin:turnlog/import"},
+            )
+        else:
+            turn.say(content)
+
+
+def _reply(step: Step, message: Json, left: deque[Json]) -> None:
+    if not message:
+        return
+    if type(message.get("content")) is list and not message.get("tool_calls"):
+        asked = [b for b in map(as_object, message["content"]) if b.get("type") == "tool_use"]
+        reply = step.record(
+            {"type": "message", "content": message["content"], "stop_reason": "end_turn"}
+        )
+    else:
+        asked = list(map(as_object, as_list(message.get("tool_calls"))))
+        text = "".join(
+            as_text(block.get("text")) for block in content_of(message.get("content") or "").blocks
+        )
+        reply = step.record(
+            {"choices": [{"message": message | {"content": text}, "finish_reason": "stop"}]}
+        )
+    results = []
+    while left and left[0]["role"] == "tool":
+        results.append(left.popleft())
+    for call, original in zip(reply.calls, asked, strict=True):
+        result = next((r for r in results if r.get("tool_call_id") == original.get("id")), None)
+        with step.run(call) as run:
+            if result is None:
+                run.outcome_unknown()
+            else:
+                results.remove(result)
+                run.result(
+                    content_of(_parts(result.get("content") or "")),
+                    is_error=result.get("is_error") is True,
+                )
+    left.extendleft(reversed(results))
+
+
+def _parts(content: Any) -> list[Any]:
+    return content if type(content) is list else [content]
