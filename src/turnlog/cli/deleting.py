@@ -60,7 +60,8 @@ def prune(app: App, older_than: int | None, max_size: int | None, yes: bool, dry
 
 def _delete(app: App, entries: list[turnlog.Entry], yes: bool, dry_run: bool) -> int:
     plan = [
-        f"delete {e.id} ({e.cwd or e.path or 'no project'}, {size(e.size)}, {age(e.modified_at)} old)"
+        f"delete {e.id} ({e.cwd or e.path or 'no project'}, "
+        f"{size(e.size)}, {age(e.modified_at)} old)"
         for e in entries
     ]
     agreed = agree(app, plan, yes, dry_run)

@@ -98,7 +98,8 @@ class Archive:
         for member in members:
             if re.search(r"^[/\\]|^[A-Za-z]:|(^|[/\\])\.\.([/\\]|$)", member.filename):
                 raise UsageError(
-                    f"{path} has a name that climbs out of it, {member.filename!r:.80}; export it again"
+                    f"{path} has a name that climbs out of it, {member.filename!r:.80}; "
+                    "export it again"
                 )
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise UsageError(f"{path} is not compressed as an export is; zip it with deflate")

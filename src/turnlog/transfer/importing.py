@@ -39,24 +39,22 @@ def import_file(
     with (
         tempfile.TemporaryDirectory(prefix="turnlog-import-") as folder,
         disk.failing_to("read", path),
+        stores.open(os.path.join(folder, "home"), format=store.format) as scratch,
     ):
-        with stores.open(os.path.join(folder, "home"), format=store.format) as scratch:
-            start = next(disk.pieces_of(path), b"")
-            if start.startswith(b"PK"):
-                _stage_archive(scratch, folder, path)
-            elif start.startswith(MAGIC) or message_lists.is_log(start):
-                _stage_log(scratch, folder, disk.pieces_of(path), path)
-            else:
-                return [_import_messages(store, scratch, path, id)]
-            if id is not None:
-                raise UsageError(
-                    "a log keeps its own id; import it, and then fork it to the new one"
-                )
-            results = []
-            for entry in scratch.list():
-                progress(entry.id)
-                results.append(copy(scratch, store, entry))
-            return results
+        start = next(disk.pieces_of(path), b"")
+        if start.startswith(b"PK"):
+            _stage_archive(scratch, folder, path)
+        elif start.startswith(MAGIC) or message_lists.is_log(start):
+            _stage_log(scratch, folder, disk.pieces_of(path), path)
+        else:
+            return [_import_messages(store, scratch, path, id)]
+        if id is not None:
+            raise UsageError("a log keeps its own id; import it, and then fork it to the new one")
+        results = []
+        for entry in scratch.list():
+            progress(entry.id)
+            results.append(copy(scratch, store, entry))
+        return results
 
 
 def _import_messages(store: Store, scratch: Store, path: str, id: str | None) -> Copied:

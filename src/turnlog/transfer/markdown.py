@@ -32,7 +32,8 @@ def _parts(item: Item) -> Iterator[str]:
         yield f"## Turn {item.label}"
         return
     label = "" if item.kind == "user" else f" {_inline(item.label)}"
-    yield f"### {_SPEAKERS.get(item.kind, item.kind.capitalize())}{label}{_PROBLEMS.get(item.problem, '')}".rstrip()
+    speaker = _SPEAKERS.get(item.kind, item.kind.capitalize())
+    yield f"### {speaker}{label}{_PROBLEMS.get(item.problem, '')}".rstrip()
     if item.reasoning:
         yield from ("Reasoning:", _fenced(item.reasoning))
     if item.text:
@@ -41,7 +42,8 @@ def _parts(item: Item) -> Iterator[str]:
         yield from (f"Calls {_inline(call.name)}:", _fenced(call.arguments, "json"))
     for block in item.attachments:
         attachment = block["attachment"]
-        yield f"Attached {block['type']}: {_inline(as_text(attachment.get('name') or attachment.get('attachmentId')))}"
+        name = as_text(attachment.get("name") or attachment.get("attachmentId"))
+        yield f"Attached {block['type']}: {_inline(name)}"
 
 
 def _inline(text: str) -> str:

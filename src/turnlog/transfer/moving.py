@@ -46,11 +46,11 @@ def move(store: Store, planned: Move) -> None:
     # comes first, because a session whose header has moved is not planned again.
     changes = (e for e in store.events(entry) if e.type == _CHANGE and not entry.faults)
     current = [as_text(as_object(event.data).get("cwd")) for event in changes][-1:]
-    if current and not _rebased(current[0], planned.new, planned.new):
-        if moved := _rebased(current[0], planned.old, planned.new):
-            with store.session(entry.id) as session:
-                session.append(_CHANGE, {"cwd": moved})
-            entry = store.stat(entry.id) or entry
+    behind = current and not _rebased(current[0], planned.new, planned.new)
+    if behind and (moved := _rebased(current[0], planned.old, planned.new)):
+        with store.session(entry.id) as session:
+            session.append(_CHANGE, {"cwd": moved})
+        entry = store.stat(entry.id) or entry
     store.backend.move(entry, planned.cwd)
     store.forget(entry.id)
 
