@@ -71,6 +71,16 @@ def test_a_goal_waits_to_be_resumed_after_a_failed_turn_or_a_restart(chat, home)
     assert cli_json(home, "goal", "s")["roundsStarted"] == 0
 
 
+def test_a_goal_that_the_model_could_never_end_is_refused(chat):
+    chat("-p", "Hi", replies=["Hello"])
+    assert "--no-tools" in chat("--no-tools", "-p", "/goal Ship it", status=1).stderr
+
+
+def test_input_that_is_not_utf8_is_still_heard(chat):
+    chat("-p", "-", typed=b"caf\xe9", replies=["Yes"])
+    assert chat.sent == ["caf\ufffd"]
+
+
 def test_a_reply_cut_at_the_limit_is_pointed_out(chat):
     assert "limit" in chat("-p", "Hi", replies=[Reply("Hel", max_tokens=True)]).stderr
 

@@ -3,6 +3,7 @@
 import socket
 
 import pytest
+from support import provider_wire
 from support.provider import Reply
 
 
@@ -38,6 +39,24 @@ def test_passing_failures_are_retried_with_longer_waits_and_a_wrong_key_is_not(c
     assert chat("-p", "Book it", replies=replies).stdout.endswith("\nYes\n")
     assert (chat.waits, chat.sent) == ([1, 2, 4], ["Book it"])
     chat("-p", "Again", replies=[Reply(status=401), "Unused"], status=1)
+
+
+def test_an_overflow_that_comes_inside_the_stream_is_compacted_too(chat, monkeypatch):
+    whole, streamed = provider_wire.SHAPES["chat"]
+
+    def refusing(reply, body):
+        refusal = {"error": {"message": "the request exceeds the available context size"}}
+        return [refusal] if len(str(body["messages"])) > 9000 else streamed(reply, body)
+
+    monkeypatch.setitem(provider_wire.SHAPES, "chat", (whole, refusing))
+    result = chat(typed=("word " * 500 + "\n") * 5, replies=lambda _: "Yes")
+    assert (result.stdout, chat.waits) == ("Yes\n" * 5, [])
+
+
+def test_a_summary_that_is_no_completion_is_one_line(chat, monkeypatch):
+    chat("-p", "Book it", replies=["Booked"])
+    monkeypatch.setitem(provider_wire.SHAPES, "chat", (lambda *_: {"status": "ok"}, None))
+    assert "no chat completion" in chat("-p", "/compact", replies=["", ""], status=1).stderr
 
 
 def test_a_pasted_key_is_kept_out_of_the_log(chat):

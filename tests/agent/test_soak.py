@@ -112,5 +112,7 @@ def test_a_goal_outlives_its_window_its_summariser_and_many_kills(home, tmp_path
     assert summaries.keys() == {"m", "excerpts"}
     endings = Counter(end["reason"]["kind"] for end in of("turn/end"))
     assert endings.keys() == {"completed", "interrupted"}
-    model.tally["killed compacting"] = len(of("compaction/start")) - len(of("compaction/end"))
+    model.tally["killed compacting"] = sum(
+        e.get("error") == "interrupted" for e in of("compaction/end")
+    )
     print(len(provider.requests), "requests", len(ran), "jobs", model.tally, summaries, endings)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -38,16 +39,19 @@ class Model:
         self._client = openai.OpenAI(base_url=base_url, api_key=key or "none", max_retries=0)
 
     def stream(self, request: dict[str, Any]) -> Iterator[Any]:
-        """Sends at once, so that a refusal is raised here and not from the first chunk."""
+        """Waits for the first chunk, so that a refusal is raised here even if it is streamed."""
         with self._explaining():
             chunks = self._client.chat.completions.create(
                 model=self.name, stream=True, stream_options={"include_usage": True}, **request
             )
-        return self._to_the_end(chunks)
+        rest = self._to_the_end(chunks)
+        return chain([next(rest)], rest)
 
     def summarize(self, messages: list[Any]) -> Summary:
         with self._explaining():
             answer = self._client.chat.completions.create(model=self.name, messages=messages)
+        if not getattr(answer, "choices", None):
+            raise ModelError(f"{self._host} sent no chat completion; check the address", False)
         usage = answer.usage.model_dump() if answer.usage else None
         return Summary(answer.choices[0].message.content or "", self.provider, self.name, usage)
 
@@ -73,6 +77,8 @@ class Model:
             raise self._refusal(error) from None
         except Exception as error:  # A broken stream raises the HTTP library's own errors.
             cause = self._line(error.__cause__ or error)
+            if type(error) is openai.APIError:  # An error that the server put in the stream.
+                raise ModelError(f"{self._host} gave up: {cause}", transient=True) from None
             raise ModelError(
                 f"no whole reply from {self._host} ({cause}); check the address and network",
                 transient=True,

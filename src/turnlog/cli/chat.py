@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import os
 import sys
 from contextlib import suppress
@@ -54,6 +55,8 @@ def chat(app: App, id: str | None, prompt: str | None, new: bool, **options: Any
 
     With no ID, it is this folder's own conversation. An ID that no session has starts one.
     """
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="replace")
     if id is None:
         here = hashlib.sha256(os.fsencode(os.getcwd())).hexdigest()
         id = f"chat-{(new_id() if new else here)[:8]}"
@@ -184,6 +187,9 @@ class _Chat:
             click.echo(_HELP, err=True)
 
     def _goal(self, words: str) -> None:
+        starts = words and words not in ("pause", "clear") and words.split(" ")[0] != "edit"
+        if starts and self._options["no_tools"]:
+            raise turnlog.UsageError("with --no-tools the model could never end a goal")
         if words in ("pause", "resume", "clear"):
             getattr(self._goals, words)()
         elif words.split(" ")[0] == "edit":
