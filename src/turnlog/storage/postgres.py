@@ -38,7 +38,8 @@ from turnlog.storage.sql import header_from, header_or_fault, id_of, key_of
 _BATCH_BYTES = 1 << 17
 _PAGE_BATCHES = 200
 _REVISION = "incarnation || ':' || next_seq"
-_ENTRY = f"""SELECT id, header, {_REVISION}, bytes, (extract(epoch FROM modified_at) * 1000)::bigint,
+_MILLISECONDS = "floor(extract(epoch FROM {}) * 1000)::bigint"
+_ENTRY = f"""SELECT id, header, {_REVISION}, bytes, {_MILLISECONDS.format("modified_at")},
     key, next_seq FROM turnlog_sessions"""
 _LATEST_REWRITE = "FROM turnlog_sessions WHERE replaced = %s ORDER BY key DESC LIMIT 1"
 _THEN_INSERT = """, added AS (INSERT INTO turnlog_batches
@@ -50,7 +51,8 @@ _CREATE = f"""WITH s AS (
     ON CONFLICT (id) DO NOTHING RETURNING key) {_THEN_INSERT}"""
 _APPEND = f"""WITH s AS (
     UPDATE turnlog_sessions SET next_seq = %(end)s, bytes = bytes + %(bytes)s, modified_at = now()
-    WHERE id = %(id)s AND token = %(token)s AND next_seq = %(start)s RETURNING key) {_THEN_INSERT}"""
+    WHERE id = %(id)s AND token = %(token)s AND next_seq = %(start)s
+    RETURNING key) {_THEN_INSERT}"""
 
 
 class Postgres(Backend):
@@ -58,9 +60,7 @@ class Postgres(Backend):
         self._server = Server(url)
         self.location = self._server.location
         caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        self.cache_folder = os.path.join(
-            caches, "turnlog", digest(self._server.identity.encode())[:16]
-        )
+        self.cache_folder = os.path.join(caches, "turnlog", digest(self.location.encode())[:16])
 
     def entries(self) -> Iterator[Entry]:
         return self.paged()
@@ -129,7 +129,9 @@ class Postgres(Backend):
         with self._holding(entry) as writer, self._server.transaction() as db:
             staged = _stage(db, header, lines)
             db.execute(
-                "UPDATE turnlog_sessions SET replaced = id, id = NULL, owner = NULL, token = NULL, record = %s WHERE key = %s",
+                """UPDATE turnlog_sessions
+                SET replaced = id, id = NULL, owner = NULL, token = NULL, record = %s
+                WHERE key = %s""",
                 [codec.encode(record), writer.require_held(db, entry.revision)],
             )
             _publish(db, staged, entry.id)
@@ -175,11 +177,13 @@ class Postgres(Backend):
         return rows[0][0] if rows else None
 
     def blobs(self) -> Iterator[StoredBlob]:
-        query = "SELECT digest, length(data), (extract(epoch FROM touched_at) * 1000)::bigint FROM turnlog_attachments"
+        query = f"""SELECT digest, length(data), {_MILLISECONDS.format("touched_at")}
+            FROM turnlog_attachments"""
         return (StoredBlob(*row) for row in self._server.query(query))
 
     def remove_blob(self, digest: str, untouched_since: int) -> bool:
-        query = "DELETE FROM turnlog_attachments WHERE digest = %s AND touched_at < to_timestamp(%s) RETURNING 1"
+        query = """DELETE FROM turnlog_attachments
+            WHERE digest = %s AND touched_at < to_timestamp(%s) RETURNING 1"""
         return bool(self._server.query(query, digest, untouched_since / 1000))
 
     def close(self) -> None:
@@ -197,7 +201,8 @@ class _Reading(Reading):
 
     def rows(self, after: Position = START) -> Iterator[Row]:
         seq = after.seq
-        query = "SELECT lines FROM turnlog_batches WHERE session = %s AND seq >= %s AND seq < %s ORDER BY seq LIMIT %s"
+        query = """SELECT lines FROM turnlog_batches
+            WHERE session = %s AND seq >= %s AND seq < %s ORDER BY seq LIMIT %s"""
         try:
             while seq < self._end:
                 page = self._server.query(query, self._key, seq, self._end, _PAGE_BATCHES)
@@ -213,7 +218,8 @@ class _Reading(Reading):
         self.extent = Extent(Position(seq, seq), seq)
 
     def mark(self, position: Position) -> str | None:
-        query = "SELECT lines FROM turnlog_batches WHERE session = %s AND seq < %s ORDER BY seq DESC LIMIT 1"
+        query = """SELECT lines FROM turnlog_batches
+            WHERE session = %s AND seq < %s ORDER BY seq DESC LIMIT 1"""
         last = self._server.query(query, self._key, position.seq)
         return f"{self.revision.partition(':')[0]}:{digest(last[0][0])}" if last else None
 
@@ -269,18 +275,16 @@ class _Writer(Writer):
             if new:
                 values |= {"header": codec.encode(header_json(new)), "owner": self._server.worker}
             if db.execute(_CREATE if new else _APPEND, values).rowcount:
-                self._next_seq = values["end"]
+                self._next_seq = seq_after(lines[-1].row)
                 return
             query = "SELECT next_seq FROM turnlog_sessions WHERE id = %(id)s AND token = %(token)s"
             stored = db.execute(query, values).fetchone()
             if stored is None or stored[0] <= self._next_seq:
-                raise (
-                    SessionExistsError.of(self._id)
-                    if new
-                    else SessionLockedError(
-                        f"session {self._id!r} has been taken over by another writer, while this one "
-                        "was paused or cut off. Close it here, and open it again if it is free."
-                    )
+                if new:
+                    raise SessionExistsError.of(self._id)
+                raise SessionLockedError(
+                    f"session {self._id!r} has been taken over by another writer, while this one "
+                    "was paused or cut off. Close it here, and open it again if it is free."
                 )
             self._next_seq = stored[0]  # An earlier try of ours was committed after all.
 

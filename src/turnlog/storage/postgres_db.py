@@ -79,8 +79,6 @@ class Server:
     def __init__(self, url: str) -> None:
         self.worker = new_id()
         self.location, self._secrets, self._options = _parse(url)
-        self.identity = f"{self.location} {self._options.get('options', '')}"
-        """Tells apart stores that are two schemas of one database."""
         self._ready = False
         self._lock = threading.Lock()
         self._stopped = threading.Event()
@@ -181,10 +179,12 @@ class Server:
                 said = said.replace(secret, "***")
             if isinstance(error, errors.DuplicateTable | errors.UndefinedColumn):
                 raise UsageError(
-                    f"{self.location} has turnlog_ tables that are not ours ({said}); use another database"
+                    f"{self.location} has turnlog_ tables that are not ours ({said}); "
+                    "use another database"
                 ) from None
             raise StorageError(
-                f"cannot use {self.location}: {said}. Check the server and the address, and try again."
+                f"cannot use {self.location}: {said}. "
+                "Check the server and the address, and try again."
             ) from None
 
     def _connect(self) -> Connection:
@@ -194,25 +194,27 @@ class Server:
 
     def _check_schema(self, db: Connection) -> bool:
         if _has_schema(db):
-            if (found := db.execute("SELECT version FROM turnlog_schema").fetchall()) != [
-                (_VERSION,)
-            ]:
+            found = [version for (version,) in db.execute("SELECT version FROM turnlog_schema")]
+            if found != [_VERSION]:
                 raise UnsupportedFormatError(
-                    f"{self.location} has schema {found!r:.40}, and this turnlog knows {_VERSION}; upgrade turnlog"
+                    f"{self.location} has schema {found!r:.40}, and this turnlog knows {_VERSION}; "
+                    "upgrade turnlog"
                 )
             self._ready = True
         return self._ready
 
     def _renew(self, db: Connection) -> None:
         db.execute(
-            "INSERT INTO turnlog_workers VALUES (%s, now()) ON CONFLICT (id) DO UPDATE SET renewed_at = now()",
+            """INSERT INTO turnlog_workers VALUES (%s, now())
+            ON CONFLICT (id) DO UPDATE SET renewed_at = now()""",
             [self.worker],
         )
 
     def _release_all(self, db: Connection) -> None:
         for held in self._unreleased.copy():
             db.execute(
-                "UPDATE turnlog_sessions SET owner = NULL, token = NULL WHERE id = %s AND token = %s",
+                """UPDATE turnlog_sessions SET owner = NULL, token = NULL
+                WHERE id = %s AND token = %s""",
                 held,
             )
             self._unreleased.discard(held)
@@ -259,5 +261,8 @@ def _parse(url: str) -> tuple[str, list[str], dict[str, Any]]:
     secrets = [str(options[key]) for key in ("password", "sslpassword") if options.get(key)]
     user = f"{quote(options['user'])}@" if options.get("user") else ""
     port = f":{options['port']}" if options.get("port") else ""
-    location = f"postgresql://{user}{quote(options.get('host', ''), safe=',')}{port}/{options.get('dbname', '')}"
+    host = quote(options.get("host", ""), safe=",")
+    location = f"postgresql://{user}{host}{port}/{options.get('dbname', '')}"
+    if options.get("options"):  # It can choose a schema, and so a different store.
+        location += f"?options={quote(options['options'])}"
     return location, secrets, _DEFAULTS | options | {"autocommit": True}

@@ -152,7 +152,8 @@ class SQLite(Backend):
                 raise UsageError(f"session {entry.id!r} has no rewrite to undo")
             db.execute("DELETE FROM events WHERE session_id = ?", [key])
             db.execute(
-                f"INSERT INTO events SELECT ?, {EVENT_COLUMNS} FROM turnlog_kept_events WHERE number = ?",
+                f"""INSERT INTO events
+                SELECT ?, {EVENT_COLUMNS} FROM turnlog_kept_events WHERE number = ?""",
                 [key, kept[0]],
             )
             db.execute("DELETE FROM turnlog_kept WHERE number = ?", [kept[0]])

@@ -70,9 +70,12 @@ class Database:
         self._pid = os.getpid()
         if os.path.exists(path) and not os.path.exists(f"{path}-wal"):
             # Opening it in the ordinary way could leave files beside somebody else's database.
-            with self._explaining(), closing(self._connect("immutable=1")) as db:
-                with suppress(sqlite3.OperationalError):
-                    self._identify(db)
+            with (
+                self._explaining(),
+                closing(self._connect("immutable=1")) as db,
+                suppress(sqlite3.OperationalError),
+            ):
+                self._identify(db)
         with self.reading():
             pass
 

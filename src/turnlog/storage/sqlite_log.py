@@ -108,23 +108,21 @@ class SQLiteReading(Reading):
     def mark(self, position: Position) -> str | None:
         # The last row is in it for a database that was put back from a backup, and then went on.
         last = next(self.columns(position.seq - 1), None)
-        return last and f"{self._version.incarnation}:{digest(repr(last).encode())}"
+        return f"{self._version.incarnation}:{digest(repr(last).encode())}" if last else None
 
     def columns(self, first: int) -> Iterator[Columns]:
-        query = f"SELECT {EVENT_COLUMNS} FROM events WHERE session_id = ? AND seq BETWEEN ? AND ? ORDER BY seq"
+        query = f"""SELECT {EVENT_COLUMNS} FROM events
+            WHERE session_id = ? AND seq BETWEEN ? AND ? ORDER BY seq LIMIT {_PAGE_ROWS}"""
         while True:
             page, size = [], 0
             with self._database.reading() as db:
                 now = version_of(db, self.header.id)
                 if not (db and now and now.incarnation == self._version.incarnation):
                     raise SessionLockedError.changed(self.header.id)
-                for columns in (
-                    cursor := db.execute(query, [key_of(self.header.id), first, self._last_seq])
-                ):
+                cursor = db.execute(query, [key_of(self.header.id), first, self._last_seq])
+                for columns in cursor:
                     page.append(columns)
-                    if (size := size + len(str(columns[3]))) > _PAGE_CHARS or len(
-                        page
-                    ) == _PAGE_ROWS:
+                    if (size := size + len(str(columns[3]))) > _PAGE_CHARS:
                         break
                 cursor.close()
             yield from page
@@ -150,7 +148,7 @@ class SQLiteWriter(Writer):
         self._header = header
         self._stored: tuple[Version | None, int] = None, 0
         self._wrote = False
-        self._attempt = self._stored
+        self._attempt: tuple[Version | None, int] = None, 0
         """What the last commit makes true if it took, which an error or Ctrl-C leaves in doubt."""
 
     @property
@@ -223,19 +221,14 @@ def put_header(db: sqlite3.Connection, header: Header) -> Version:
     key, version = key_of(header.id), Version(new_id(), 0)
     texts = [header.cwd, header.parent, header.origin, header.agent_preset]
     plain = [text if text is None or is_sql_text(text) else None for text in texts]
-    columns = "version, created_at, seed_length, delegation_depth, cwd, parent_session, origin, agent_preset, incarnation, revision"
-    values = [
-        header.version,
-        header.created_at,
-        header.seed_length,
-        header.delegation_depth,
-        *plain,
-        version.incarnation,
-        0,
-    ]
+    columns = """version, created_at, seed_length, delegation_depth,
+        cwd, parent_session, origin, agent_preset, incarnation, revision"""
+    numbers = [header.version, header.created_at, header.seed_length, header.delegation_depth]
+    values = [*numbers, *plain, version.incarnation, version.revision]
     marks = ", ".join("?" * len(values))
     db.execute(
-        f"INSERT INTO sessions (id, {columns}) VALUES (?, {marks}) ON CONFLICT DO UPDATE SET ({columns}) = ({marks})",
+        f"""INSERT INTO sessions (id, {columns}) VALUES (?, {marks})
+        ON CONFLICT DO UPDATE SET ({columns}) = ({marks})""",
         [key, *values, *values],
     )
     fits = header.version == 0 and plain == texts and not header.extra
