@@ -1,6 +1,8 @@
+import itertools
 import os
 
 import pytest
+import support.postgres
 
 import turnlog
 
@@ -57,4 +59,38 @@ def format(request):
 def store(home, format):
     """An empty store of files. A test that takes it runs once for each format that we write."""
     with turnlog.open(home, format=format) as store:
+        yield store
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """One server for this process. A test that stops a server starts one of its own."""
+    with support.postgres.running() as server:
+        yield server
+
+
+@pytest.fixture
+def new_location(request, tmp_path):
+    """Makes the location of an empty store: `new_location("sqlite")`."""
+    numbers = itertools.count()
+
+    def new_location(kind):
+        if kind == "postgres":
+            return request.getfixturevalue("postgres").new_location()
+        suffix = {"files": "", "sqlite": ".db"}[kind]
+        return str(tmp_path / f"store{next(numbers)}{suffix}")
+
+    return new_location
+
+
+@pytest.fixture(params=["files", "sqlite", "postgres"])
+def location(request, new_location):
+    """A test that takes it runs once for each kind of store."""
+    return new_location(request.param)
+
+
+@pytest.fixture
+def any_store(location):
+    """An empty store at `location`. Its own `.location` lacks the password."""
+    with turnlog.open(location) as store:
         yield store
