@@ -13,11 +13,13 @@ from pathlib import Path
 
 import turnlog
 from support.pictures import picture
+from turnlog.storage import sqlite_db
 
 
 def write(location, format, *options):
     if "--no-fsync" in options:
         os.fsync = os.fdatasync = lambda fd: None
+        sqlite_db.WRITER_SETTINGS.append("synchronous = OFF")  # SQLite syncs for itself.
     with turnlog.open(location, format=int(format), window_ms=2) as store:
         id = next((entry.id for entry in store.list()), None)  # The one that was cut off.
         while True:

@@ -9,7 +9,7 @@ from typing import Any
 from turnlog.formats import codec
 from turnlog.formats.frames import Frames
 from turnlog.log.events import Event, Row
-from turnlog.log.faults import require
+from turnlog.log.faults import Breach, require
 
 EVENT_COLUMNS = "seq, type, time, data, source_event_seqs, surface_op, ignorable"
 
@@ -53,6 +53,18 @@ def row_of(columns: Columns, packed_schema: bool) -> Row:
     if op is not None:
         event["surfaceOp"] = _json(op)
     return codec.row_from_json(event)
+
+
+def line_of(columns: Columns, packed_schema: bool) -> bytes:
+    """The row as a line of a log. A damaged one gives a line with the same damage."""
+    try:
+        return codec.encode(row_of(columns, packed_schema))
+    except Breach:
+        seq, kind, time, data, cited, op, _ = columns
+        members = {"data": data, "sourceEventSeqs": cited, "surfaceOp": op}
+        rest = "".join(f',"{key}":{value}' for key, value in members.items() if value is not None)
+        start = codec.encode({"type": kind, "seq": seq, "time": time})[:-1]
+        return start + rest.replace("\n", " ").encode() + b"}"
 
 
 def _json(value: object) -> Any:

@@ -12,6 +12,7 @@ from turnlog.storage.files import Files
 Location = str | os.PathLike[str]
 
 _COMPRESSIONS = {None: None, "zstd": True, "none": False}
+_MANGLED_ADDRESS = re.compile(r"(?i)\w\w://|(^|[\s\"'=:])(postgres(ql)?|sqlite):|\bpassword\s*=")
 
 
 def open_backend(
@@ -21,6 +22,11 @@ def open_backend(
         raise UsageError(f"compression is 'zstd' or 'none', not {compression!r}")
     text = _default() if location is None else os.fspath(location)
     scheme = re.match(r"([a-z][a-z0-9+]+)://", text, re.IGNORECASE)
+    if not scheme and _MANGLED_ADDRESS.search(text):  # Not quoted, since it may hold a password.
+        raise UsageError(
+            "this looks like a database's address, but does not begin with postgresql:// or "
+            "sqlite:///; correct it, and pass it as a string and not as a path"
+        )
     if not scheme and not _is_database(home := absolute(text)):
         return Files(home, None if root is None else absolute(root), _COMPRESSIONS[compression])
     if root is not None or compression is not None:

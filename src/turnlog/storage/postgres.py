@@ -81,6 +81,13 @@ class Postgres(Backend):
             )
         raise SessionLockedError.changed(entry.id)
 
+    def text(self, entry: Entry) -> Iterator[bytes]:
+        for row in self._server.query(f"{_ENTRY} WHERE id = %s", key_of(entry.id)):
+            yield row[1] + b"\n"
+            yield from (lines + b"\n" for lines in _stored(self._server, row[5], 0, row[6]))
+            return
+        raise SessionLockedError.changed(entry.id)
+
     def is_live(self, entry: Entry) -> bool:
         return bool(
             self._server.query(
@@ -201,18 +208,17 @@ class _Reading(Reading):
 
     def rows(self, after: Position = START) -> Iterator[Row]:
         seq = after.seq
-        query = """SELECT lines FROM turnlog_batches
-            WHERE session = %s AND seq >= %s AND seq < %s ORDER BY seq LIMIT %s"""
         try:
-            while seq < self._end:
-                page = self._server.query(query, self._key, seq, self._end, _PAGE_BATCHES)
-                require(page, "rows are missing, or the session has just been removed")
-                for row in (
-                    codec.decode_row(line) for (lines,) in page for line in lines.split(b"\n")
-                ):
+            for lines in _stored(self._server, self._key, seq, self._end):
+                for row in map(codec.decode_row, lines.split(b"\n")):
                     require(row.seq == seq, f"the row has seq {row.seq}: rows are missing")
                     seq = seq_after(row)
                     yield row
+            if seq != self._end:
+                query = "SELECT 1 FROM turnlog_sessions WHERE key = %s"
+                if not self._server.query(query, self._key):
+                    raise SessionLockedError.changed(self.header.id)
+                raise Breach(f"it should end before seq {self._end}: rows are missing")
         except Breach as breach:  # A commit is whole or absent, so nothing here is ever torn.
             raise CorruptLogError(self.header.id, f"seq {seq}", str(breach)) from None
         self.extent = Extent(Position(seq, seq), seq)
@@ -299,6 +305,17 @@ def _entry(row: Any) -> Entry:
     return Entry(
         id=id, header=header, revision=row[2], size=row[3], modified_at=row[4], faults=faults
     )
+
+
+def _stored(server: Server, key: int, start: int, end: int) -> Iterator[bytes]:
+    query = """SELECT seq, lines FROM turnlog_batches
+        WHERE session = %s AND seq >= %s AND seq < %s ORDER BY seq LIMIT %s"""
+    while True:
+        page = server.query(query, key, start, end, _PAGE_BATCHES)
+        yield from (lines for _, lines in page)
+        if len(page) < _PAGE_BATCHES:
+            return
+        start = page[-1][0] + 1
 
 
 def _values(lines: Sequence[Line]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ It is the row's token, and not the lease, that keeps the old writer out after th
 
 from __future__ import annotations
 
+import os
 import re
 import threading
 import time
@@ -18,7 +19,7 @@ from urllib.parse import quote
 import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
-from psycopg_pool import ConnectionPool
+from psycopg_pool import ConnectionPool, PoolTimeout
 
 from turnlog.errors import StorageError, UnsupportedFormatError, UsageError
 from turnlog.log.messages import new_id
@@ -80,6 +81,8 @@ class Server:
         self.worker = new_id()
         self.location, self._secrets, self._options = _parse(url)
         self._ready = False
+        self._pid = os.getpid()
+        self._renewed_at = 0.0
         self._lock = threading.Lock()
         self._stopped = threading.Event()
         self._heart: threading.Thread | None = None
@@ -94,7 +97,7 @@ class Server:
             open=True,
             num_workers=2,
             timeout=_RETRY_SECONDS,
-            reconnect_timeout=2,
+            reconnect_timeout=0.5,
             configure=_configure,
         )
 
@@ -114,7 +117,7 @@ class Server:
         deadline, pause = time.monotonic() + _RETRY_SECONDS, 0.001
         with self.explaining():
             while True:
-                db = self._pool.getconn()
+                db = self._borrow(deadline)
                 try:
                     return job(db)
                 except psycopg.OperationalError:
@@ -123,6 +126,14 @@ class Server:
                 finally:
                     self._pool.putconn(db)
                 time.sleep(pause := min(2 * pause, 0.2))
+
+    def _borrow(self, deadline: float) -> Connection:
+        while time.monotonic() < deadline:
+            # Only a new request makes a pool that has given up try to connect again.
+            with suppress(PoolTimeout):
+                return self._pool.getconn(timeout=0.5)
+        self._connect().close()  # If the server is down, this says why.
+        return self._pool.getconn()
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
@@ -146,6 +157,7 @@ class Server:
             self.retrying(job)
 
     def hold_lease(self) -> None:
+        self._require_same_process()
         with self._lock:
             if self._heart is None:
                 self.prepare()
@@ -155,22 +167,28 @@ class Server:
                 self.retrying(self._renew)
                 self._heart = threading.Thread(target=self._beat, name="turnlog-lease", daemon=True)
                 self._heart.start()
+            elif time.monotonic() > self._renewed_at + LEASE_SECONDS / 2:
+                self.retrying(self._renew)  # Or what we take next would look abandoned at once.
 
     def release(self, key: str, token: str) -> None:
         """If the server is out of reach, the next renewal does it: our lease would keep it held."""
+        self._require_same_process()
         self._unreleased.add((key, token))
         with suppress(psycopg.Error), self._pool.connection(timeout=1) as db:
             self._release_all(db)
 
     def close(self) -> None:
+        self._require_same_process()
         self._stopped.set()
         if self._heart:
+            self._heart.join(1)  # So that it does not bring the lease back.
             with suppress(psycopg.Error), self._pool.connection(timeout=1) as db:
                 db.execute("DELETE FROM turnlog_workers WHERE id = %s", [self.worker])
         self._pool.close(timeout=1)
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
+        self._require_same_process()
         try:
             yield
         except psycopg.Error as error:
@@ -187,9 +205,20 @@ class Server:
                 "Check the server and the address, and try again."
             ) from None
 
+    def _require_same_process(self) -> None:
+        """A child would talk over its parent's sockets, and with its parent's tokens."""
+        if self._pid != os.getpid():
+            raise UsageError(
+                "a PostgreSQL store cannot be carried across a fork; open it in the child"
+            )
+
     def _connect(self) -> Connection:
         db = psycopg.connect(**self._options)
-        _configure(db)
+        try:
+            _configure(db)
+        except BaseException:
+            db.close()
+            raise
         return db
 
     def _check_schema(self, db: Connection) -> bool:
@@ -209,6 +238,7 @@ class Server:
             ON CONFLICT (id) DO UPDATE SET renewed_at = now()""",
             [self.worker],
         )
+        self._renewed_at = time.monotonic()
 
     def _release_all(self, db: Connection) -> None:
         for held in self._unreleased.copy():
@@ -248,15 +278,16 @@ def _configure(db: Connection) -> None:
 
 def _parse(url: str) -> tuple[str, list[str], dict[str, Any]]:
     """The address with no password, the password as it may be spelled, and how to connect."""
-    # libpq would take the end of such a password for the host, and quote it in an error.
-    unescaped = re.match(r"\w+://[^:/?@]*:(?![0-9]+[/?])[^@]*[/?@].*@", url)
-    try:
-        options: dict[str, Any] = {} if unescaped else conninfo_to_dict(url)
-    except psycopg.Error:
-        unescaped = re.match("", url)
-    if unescaped:
+    options: dict[str, Any] | None = None
+    # libpq would take part of a password with a bare @ or / for a host, a port or a database's
+    # name, and quote it in an error. So would we, in `location`.
+    if re.fullmatch(r"\w+://([^@/\0]*@)?[^@\0]*", url):
+        with suppress(psycopg.Error, UnicodeError):
+            options = conninfo_to_dict(url)
+    if options is None or not re.fullmatch("[0-9,]*", options.get("port", "")):
         raise UsageError(
-            "this is not a valid postgresql:// URL; percent-encode any @ / ? or % in its password"
+            "this is not a valid postgresql://USER:PASSWORD@HOST:PORT/DATABASE address; "
+            "percent-encode any @ / ? & or % inside its parts"
         )
     secrets = [str(options[key]) for key in ("password", "sslpassword") if options.get(key)]
     user = f"{quote(options['user'])}@" if options.get("user") else ""
@@ -265,4 +296,4 @@ def _parse(url: str) -> tuple[str, list[str], dict[str, Any]]:
     location = f"postgresql://{user}{host}{port}/{options.get('dbname', '')}"
     if options.get("options"):  # It can choose a schema, and so a different store.
         location += f"?options={quote(options['options'])}"
-    return location, secrets, _DEFAULTS | options | {"autocommit": True}
+    return location, secrets, _DEFAULTS | options | {"autocommit": True, "client_encoding": "UTF8"}

@@ -14,7 +14,7 @@ from msgspec import structs
 
 from turnlog.errors import SessionExistsError, SessionLockedError, UsageError
 from turnlog.formats import codec
-from turnlog.formats.columns import EVENT_COLUMNS
+from turnlog.formats.columns import EVENT_COLUMNS, line_of
 from turnlog.formats.headers import header_json
 from turnlog.log.header import Header
 from turnlog.log.values import Json, as_object
@@ -23,7 +23,7 @@ from turnlog.storage.attachments import Blob, Ref
 from turnlog.storage.backend import Backend, Entry, Line, Reading, StoredBlob, Writer
 from turnlog.storage.blobfiles import BlobFiles
 from turnlog.storage.sql import header_from, header_or_fault, id_of, key_of
-from turnlog.storage.sqlite_db import Database
+from turnlog.storage.sqlite_db import READ_ONLY, Database
 from turnlog.storage.sqlite_log import (
     SIZE,
     SessionLock,
@@ -34,6 +34,7 @@ from turnlog.storage.sqlite_log import (
     put_header,
     put_rows,
     set_aside,
+    stored_columns,
     version_of,
 )
 
@@ -75,9 +76,15 @@ class SQLite(Backend):
     def read(self, entry: Entry) -> Reading:
         for row in self._select("=", entry.id, 1):
             header = header_from(entry.id, partial(_header_json, row))
-            return SQLiteReading(
-                self._database, header, Version(*row[1:3]), -1 if row[3] is None else row[3]
-            )
+            return SQLiteReading(self._database, header, Version(*row[1:3]), row[3])
+        raise SessionLockedError.changed(entry.id)
+
+    def text(self, entry: Entry) -> Iterator[bytes]:
+        for row in self._select("=", entry.id, 1):
+            yield (row[6].encode() if row[6] else codec.encode(_header_json(row))) + b"\n"
+            for columns in stored_columns(self._database, entry.id, row[1], 0, row[3]):
+                yield line_of(columns, self._database.schema.version == READ_ONLY) + b"\n"
+            return
         raise SessionLockedError.changed(entry.id)
 
     def is_live(self, entry: Entry) -> bool:
@@ -85,10 +92,10 @@ class SQLite(Backend):
 
     def _select(self, relation: str, id: str, limit: int) -> list[Any]:
         with self._database.reading() as db:
-            ours = "turnlog_sessions" if self._database.has_our_tables else _NO_TABLE_OF_OURS
+            ours = "turnlog_sessions" if self._database.schema.has_our_tables else _NO_TABLE_OF_OURS
             its = "FROM events WHERE session_id = s.id"
             query = f"""
-                SELECT s.id, incarnation, revision, (SELECT max(seq) {its}),
+                SELECT s.id, incarnation, revision, (SELECT coalesce(max(seq), -1) {its}),
                     coalesce((SELECT time {its} ORDER BY seq DESC LIMIT 1), created_at),
                     coalesce(t.bytes, 0) + (SELECT {SIZE} {its} AND seq >= coalesce(t.counted, 0)),
                     t.header, version, created_at, cwd, parent_session, seed_length, origin,
@@ -137,7 +144,7 @@ class SQLite(Backend):
     def replace(self, entry: Entry, header: Header, lines: Iterable[Line], record: Json) -> None:
         old = codec.encode(header_json(self.read(entry).header)).decode()
         with self._changing(entry.id, entry.revision) as db:
-            set_aside(db, entry.id, -(1 << 63), old, codec.encode(record).decode())
+            set_aside(db, entry.id, 0, old, codec.encode(record).decode())
             self._fill(db, header, lines)
 
     def last_record(self, entry: Entry) -> Json | None:
@@ -202,7 +209,9 @@ class SQLite(Backend):
     def _ours(self, query: str, *values: object) -> list[Any]:
         with self._database.reading() as db:
             return (
-                db.execute(query, values).fetchall() if db and self._database.has_our_tables else []
+                db.execute(query, values).fetchall()
+                if db and self._database.schema.has_our_tables
+                else []
             )
 
     def close(self) -> None:

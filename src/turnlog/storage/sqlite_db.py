@@ -10,15 +10,26 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from msgspec import Struct
+
 from turnlog.errors import StorageError, UnsupportedFormatError, UsageError
+from turnlog.formats.columns import EVENT_COLUMNS
 from turnlog.log.messages import new_id
 from turnlog.storage import disk
 
 APPLICATION_ID = 0x44534850
 WRITTEN, READ_ONLY = 15, 17
+# EXTRA is FULL, and also makes durable the one commit that comes before the WAL is turned on.
+WRITER_SETTINGS = [
+    "synchronous = EXTRA",
+    "fullfsync = ON",
+    "foreign_keys = ON",
+    "secure_delete = ON",
+]
 
 _OUR_TABLES = 1
 _BUSY_SECONDS = 30
+_IMMUTABLE = "immutable=1"
 _DSH_SCHEMA = (
     """CREATE TABLE persistence_state (
         singleton INTEGER PRIMARY KEY CHECK (singleton = 1), store_id TEXT NOT NULL) STRICT""",
@@ -55,54 +66,64 @@ _OUR_SCHEMA = (
 )
 
 
+class Schema(Struct, frozen=True):
+    version: int = 0
+    """0 while the database is empty."""
+    store_id: str = ""
+    has_our_tables: bool = False
+
+
 class Database:
     """One connection writes, since SQLite has one writer. Readers take turns on another."""
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.version = 0
-        self.store_id = ""
-        self.has_our_tables = False
+        self.real_path = os.path.realpath(path)
+        """SQLite follows links, and keeps its other files beside this one."""
+        self.schema = Schema()
+        """As the latest reading found it, which is what queries in that reading must go by."""
         self._reader: sqlite3.Connection | None = None
         self._writer: sqlite3.Connection | None = None
         self._reading = threading.RLock()
         self._writing = threading.RLock()
         self._pid = os.getpid()
-        if os.path.exists(path) and not os.path.exists(f"{path}-wal"):
-            # Opening it in the ordinary way could leave files beside somebody else's database.
-            with (
-                self._explaining(),
-                closing(self._connect("immutable=1")) as db,
-                suppress(sqlite3.OperationalError),
-            ):
-                self._identify(db)
-        with self.reading():
-            pass
+        try:
+            self._glance()
+            with self.reading():
+                pass
+        except BaseException:
+            self.close()
+            raise
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection | None]:
         """One consistent view, or None while nothing has been stored."""
+        self.require_same_process()
         with self._reading, self._explaining():
-            self._require_same_process()
-            if self._reader is None and os.path.exists(self.path):
-                self._reader = self._connect(self._gentlest_mode())
-                self._reader.execute("PRAGMA query_only = ON")
-            if (db := self._reader) is None:
-                yield None
-                return
+            db = self._reader
+            if db is None:
+                if not os.path.exists(self.path):
+                    yield None
+                    return
+                db = self._connect(mode := self._gentlest_mode())
+                db.execute("PRAGMA query_only = ON")
+                # An immutable connection would never see what a writer adds later.
+                self._reader = None if mode == _IMMUTABLE else db
             try:
                 db.execute("BEGIN")
-                if not self.has_our_tables:
-                    self._identify(db)
-                yield db if self.version else None
+                if not self.schema.has_our_tables:
+                    self.schema = self._identify(db)
+                yield db if self.schema.version else None
             finally:
                 db.rollback()
+                if db is not self._reader:
+                    db.close()
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """One transaction, which is durable when the block ends."""
+        self.require_same_process()
         with self._writing, self._explaining():
-            self._require_same_process()
             db = self._writer = self._writer or self._open_writer()
             try:
                 db.execute("BEGIN IMMEDIATE")
@@ -117,31 +138,45 @@ class Database:
             if self._writer:
                 self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def require_writable(self) -> None:
-        if self.version == READ_ONLY:
+    def require_writable(self, schema: Schema | None = None) -> None:
+        if (schema or self.schema).version == READ_ONLY:
             raise UnsupportedFormatError(
                 f"{self.path} has DSH's schema {READ_ONLY}, which turnlog reads but does not "
                 "write; `turnlog copy` it to a new store"
             )
 
     def close(self) -> None:
+        self.require_same_process()
         with self._writing, self._reading:
-            self._require_same_process()
             for db in filter(None, (self._reader, self._writer)):  # The last one tidies the WAL.
                 db.close()
             self._reader = self._writer = None
 
-    def _require_same_process(self) -> None:
+    def require_same_process(self) -> None:
         if self._pid != os.getpid():
             raise UsageError("a SQLite store cannot be carried across a fork; open it in the child")
 
+    def _glance(self) -> None:
+        """Refuse a stranger's file before opening it properly, which could roll its journal back
+        or leave files beside it. This takes no lock, so a writer at work can make it fail."""
+        if os.path.exists(self.path):
+            with self._explaining(), closing(self._connect(_IMMUTABLE)) as db:
+                try:
+                    db.execute("PRAGMA writable_schema = ON")  # Bear with a half-written file.
+                    self._identify(db)
+                except sqlite3.DatabaseError as error:
+                    crashed = os.path.exists(f"{self.real_path}-journal")
+                    if _is_no_database(error) and not crashed:
+                        raise
+
     def _gentlest_mode(self) -> str:
-        if os.path.exists(f"{self.path}-wal"):
+        if os.path.exists(f"{self.real_path}-wal"):
             return "mode=ro"  # Or closing would fold a crashed writer's WAL into the database.
-        return "mode=rw" if os.access(os.path.dirname(self.path), os.W_OK) else "immutable=1"
+        both = self.real_path, os.path.dirname(self.real_path)
+        return "mode=rw" if all(os.access(path, os.W_OK) for path in both) else _IMMUTABLE
 
     def _connect(self, mode: str) -> sqlite3.Connection:
-        uri = f"{Path(self.path).as_uri()}?{mode}"
+        uri = f"{Path(self.real_path).as_uri()}?{mode}"
         db = sqlite3.connect(
             uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
@@ -149,57 +184,52 @@ class Database:
         db.execute("PRAGMA trusted_schema = OFF")
         return db
 
-    def _identify(self, db: sqlite3.Connection) -> None:
-        (owner,), (version,) = (
-            db.execute(f"PRAGMA {name}").fetchone() for name in ("application_id", "user_version")
-        )
-        names = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
-        if not (owner or version or names):
-            return
+    def _identify(self, db: sqlite3.Connection) -> Schema:
+        (owner,) = db.execute("PRAGMA application_id").fetchone()
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        objects = "SELECT name FROM sqlite_master WHERE name NOT GLOB 'sqlite_*'"
+        if not (owner or version or db.execute(objects).fetchall()):
+            return Schema()
         if owner != APPLICATION_ID:
             raise UsageError(f"{self.path} is some other program's database; give a new file")
-        ours = (
-            db.execute("SELECT version FROM turnlog_schema").fetchone()
-            if "turnlog_schema" in names
-            else None
-        )
-        if version not in (WRITTEN, READ_ONLY) or (ours and ours[0] != _OUR_TABLES):
+        if version not in (WRITTEN, READ_ONLY):
             raise UnsupportedFormatError(
-                f"{self.path} has a schema that this turnlog does not know (it reads DSH's "
-                f"{WRITTEN} and {READ_ONLY}, and this is {version}); upgrade turnlog"
+                f"{self.path} has DSH's schema {version}, and turnlog reads only {WRITTEN} and "
+                f"{READ_ONLY}; open it with the program that wrote it, or give a new file"
             )
-        (self.store_id,) = db.execute("SELECT store_id FROM persistence_state").fetchone() or ("",)
-        self.version, self.has_our_tables = version, bool(ours)
+        ours = ("turnlog_schema",) in db.execute(objects).fetchall()
+        if ours and db.execute("SELECT * FROM turnlog_schema").fetchall() != [(_OUR_TABLES,)]:
+            raise UnsupportedFormatError(f"{self.path} is from a newer turnlog; upgrade this one")
+        # It fails if a table is missing, and so we add none of ours to such a database.
+        db.execute(f"SELECT incarnation, {EVENT_COLUMNS} FROM sessions, events LIMIT 0")
+        (store_id,) = db.execute("SELECT min(store_id) FROM persistence_state").fetchone()
+        return Schema(version, store_id or "", ours)
 
     def _open_writer(self) -> sqlite3.Connection:
         self.require_writable()
-        folder = os.path.dirname(self.path)
+        self._glance()  # It may have appeared since the store was opened.
+        folder = os.path.dirname(self.real_path)
         with disk.failing_to("create", self.path):
             disk.make_folders(folder, folder)
             # Only if it is new: closing any descriptor of a file drops SQLite's locks on it.
             with suppress(FileExistsError):
-                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+                os.close(os.open(self.real_path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
             disk.sync_folder(folder)
         db = self._connect("mode=rw")
         try:
-            for pragma in (
-                "synchronous = FULL",
-                "fullfsync = ON",
-                "foreign_keys = ON",
-                "secure_delete = ON",
-            ):
-                db.execute(f"PRAGMA {pragma}")
+            for setting in WRITER_SETTINGS:
+                db.execute(f"PRAGMA {setting}")
             db.execute("BEGIN IMMEDIATE")
-            self._identify(db)
-            self.require_writable()
-            for statement in (() if self.version else _DSH_SCHEMA) + (
-                () if self.has_our_tables else _OUR_SCHEMA
-            ):
+            self.require_writable(schema := self._identify(db))
+            for statement in () if schema.version else _DSH_SCHEMA:
+                db.execute(statement)
+            for statement in () if schema.has_our_tables else _OUR_SCHEMA:
                 db.execute(statement)
             db.execute("INSERT OR IGNORE INTO persistence_state VALUES (1, ?)", [new_id()])
             db.commit()
             _use_wal(db)
-            self._identify(db)
+            with self.reading():  # Revisions are spelled with the store's id, which may be new.
+                pass
         except BaseException:
             db.close()
             raise
@@ -210,11 +240,15 @@ class Database:
         try:
             yield
         except sqlite3.Error as error:
-            if getattr(error, "sqlite_errorname", "") == "SQLITE_NOTADB":
+            if _is_no_database(error):
                 raise UsageError(f"{self.path} is not a SQLite database; give a new file") from None
             raise StorageError(
                 f"cannot use {self.path}: {error}. Check the file and its disk, and try again."
             ) from error
+
+
+def _is_no_database(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorname", "") == "SQLITE_NOTADB"
 
 
 def _use_wal(db: sqlite3.Connection) -> None:

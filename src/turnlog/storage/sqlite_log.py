@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import chain
 
 from msgspec import Struct
@@ -36,6 +36,8 @@ SIZE = "coalesce(sum(length(CAST(data AS BLOB))), 0)"
 
 _PAGE_CHARS = 1 << 20
 _PAGE_ROWS = 2000
+_LOWEST_SEQ = -(1 << 63)
+"""Reading from the start means from here, so that a row with a negative seq is not missed."""
 
 
 class Version(Struct, frozen=True):
@@ -45,7 +47,7 @@ class Version(Struct, frozen=True):
     revision: int
 
     def spelled(self, database: Database) -> str:
-        return f"{database.path}:{database.store_id}:{self.incarnation}:{self.revision}"
+        return f"{database.real_path}:{database.schema.store_id}:{self.incarnation}:{self.revision}"
 
 
 def version_of(db: sqlite3.Connection | None, id: str) -> Version | None:
@@ -61,8 +63,9 @@ class SessionLock:
         self._id = id
         self._lock = locks.Lock()
         self._held = False
+        self._pid = os.getpid()
         name = digest(key_of(id).encode())[:32]
-        self.path = disk.native(os.path.join(f"{os.path.realpath(database.path)}-locks", name))
+        self.path = disk.native(os.path.join(f"{database.real_path}-locks", name))
 
     def take(self) -> None:
         if self._held:
@@ -76,7 +79,7 @@ class SessionLock:
     def release(self) -> None:
         held, self._held = self._held, False
         with suppress(OSError):
-            if held:
+            if held and self._pid == os.getpid():  # A forked child must not free its parent's.
                 os.unlink(self.path)
         self._lock.release()
 
@@ -93,10 +96,10 @@ class SQLiteReading(Reading):
         self._last_seq = last_seq
 
     def rows(self, after: Position = START) -> Iterator[Row]:
-        seq, torn, stored = after.seq, 0, self.columns(after.seq or -(1 << 63))
+        seq, torn, stored = after.seq, 0, self._columns(after.seq)
         for columns in stored:
             try:
-                row = row_of(columns, self._database.version == READ_ONLY)
+                row = row_of(columns, self._database.schema.version == READ_ONLY)
                 require(row.seq == seq, f"the row has seq {row.seq}: rows are missing")
             except Breach as breach:
                 torn = self._torn_size(columns, stored, seq, breach)
@@ -107,27 +110,12 @@ class SQLiteReading(Reading):
 
     def mark(self, position: Position) -> str | None:
         # The last row is in it for a database that was put back from a backup, and then went on.
-        last = next(self.columns(position.seq - 1), None)
+        last = next(self._columns(position.seq - 1), None)
         return f"{self._version.incarnation}:{digest(repr(last).encode())}" if last else None
 
-    def columns(self, first: int) -> Iterator[Columns]:
-        query = f"""SELECT {EVENT_COLUMNS} FROM events
-            WHERE session_id = ? AND seq BETWEEN ? AND ? ORDER BY seq LIMIT {_PAGE_ROWS}"""
-        while True:
-            page, size = [], 0
-            with self._database.reading() as db:
-                now = version_of(db, self.header.id)
-                if not (db and now and now.incarnation == self._version.incarnation):
-                    raise SessionLockedError.changed(self.header.id)
-                cursor = db.execute(query, [key_of(self.header.id), first, self._last_seq])
-                for columns in cursor:
-                    page.append(columns)
-                    if (size := size + len(str(columns[3]))) > _PAGE_CHARS:
-                        break
-                cursor.close()
-            yield from page
-            if not page or (first := page[-1][0] + 1) > self._last_seq:
-                return
+    def _columns(self, first: int) -> Iterator[Columns]:
+        id, incarnation = self.header.id, self._version.incarnation
+        return stored_columns(self._database, id, incarnation, first, self._last_seq)
 
     def _torn_size(self, bad: Columns, later: Iterable[Columns], seq: int, breach: Breach) -> int:
         """DSH's rule: a bad row is a torn tail unless a turn ends at it or after it."""
@@ -141,48 +129,60 @@ class SQLiteReading(Reading):
         return size
 
 
+class _End(Struct, frozen=True):
+    """How a log ends after a write of ours."""
+
+    version: Version | None = None
+    next_seq: int = 0
+    last: Row | None = None
+
+
 class SQLiteWriter(Writer):
     def __init__(self, database: Database, header: Header) -> None:
         self.lock = SessionLock(database, header.id)
         self._database = database
         self._header = header
-        self._stored: tuple[Version | None, int] = None, 0
         self._wrote = False
-        self._attempt: tuple[Version | None, int] = None, 0
+        self._stored = _End()
+        self._attempt: _End | None = None
         """What the last commit makes true if it took, which an error or Ctrl-C leaves in doubt."""
 
     @property
     def next_seq(self) -> int:
-        return self._stored[1]
+        return self._stored.next_seq
 
     def resume(self, entry: Entry, extent: Extent) -> str | None:
         with self._database.reading() as db:
             version = version_of(db, entry.id)
         if version is None or version.spelled(self._database) != entry.revision:
             raise SessionLockedError.changed(entry.id)
-        self._stored = self._attempt = version, extent.next_seq
+        self._stored = _End(version, extent.next_seq)
         if not extent.torn:
             return None
         with self._database.writing() as db:
             self._agree(db)
             number = set_aside(db, entry.id, extent.next_seq)
-            self._advance(db, extent.next_seq)
-        self._stored = self._attempt
+            end = _End(self._advance(db), extent.next_seq)
+        self._stored = end
         return f"number {number} in the table turnlog_kept_events"
 
     def append(self, lines: Sequence[Line]) -> None:
         require_contiguous(lines, self.next_seq)
+        if not lines:
+            return
         self.lock.take()
-        with self._database.writing() as db:
-            self._agree(db)
-            if self._stored[0] is None:
-                self._advance(db, seq_after(lines[-1].row), put_header(db, self._header))
-            else:
-                self._advance(db, seq_after(lines[-1].row))
-            put_rows(
-                db, self._header.id, (line.row for line in lines if line.row.seq >= self.next_seq)
-            )
-        self._stored = self._attempt
+        try:
+            with self._database.writing() as db:
+                self._agree(db)
+                rows = [line.row for line in lines if line.row.seq >= self.next_seq]
+                if not rows:
+                    return
+                end = self._attempt = _End(self._advance(db), seq_after(rows[-1]), rows[-1])
+                put_rows(db, self._header.id, rows)
+        except SessionExistsError:
+            self.lock.release()  # It is the winner's session, which we must not keep locked.
+            raise
+        self._stored = end
 
     def close(self) -> None:
         try:
@@ -197,23 +197,50 @@ class SQLiteWriter(Writer):
     def _agree(self, db: sqlite3.Connection) -> None:
         """DSH takes no lock here, so every write first checks that nobody else has made one."""
         version = version_of(db, self._header.id)
-        if version == self._attempt[0]:
-            self._stored = self._attempt
-        elif version != self._stored[0]:
-            raise (SessionLockedError.changed if self._stored[0] else SessionExistsError.of)(
-                self._header.id
-            )
+        if version == self._stored.version:
+            return
+        attempt = self._attempt
+        if attempt and version == attempt.version and self._ends_with(db, attempt.last):
+            self._stored = attempt
+        elif self._stored.version:
+            raise SessionLockedError.changed(self._header.id)
+        else:
+            raise SessionExistsError.of(self._header.id)
 
-    def _advance(
-        self, db: sqlite3.Connection, next_seq: int, version: Version | None = None
-    ) -> None:
-        version = version or self._stored[0]
-        assert version
+    def _ends_with(self, db: sqlite3.Connection, row: Row | None) -> bool:
+        """The revision is not proof enough: DSH adds one to it too."""
+        query = f"SELECT {EVENT_COLUMNS} FROM events WHERE session_id = ? ORDER BY seq DESC LIMIT 1"
+        stored = db.execute(query, [key_of(self._header.id)]).fetchone()
+        return row is not None and stored == columns_of(list(expand([row]))[-1])
+
+    def _advance(self, db: sqlite3.Connection) -> Version:
+        version = self._stored.version or put_header(db, self._header)
         db.execute(
             "UPDATE sessions SET revision = revision + 1 WHERE id = ?", [key_of(self._header.id)]
         )
-        self._attempt = Version(version.incarnation, version.revision + 1), next_seq
         self._wrote = True
+        return Version(version.incarnation, version.revision + 1)
+
+
+def stored_columns(
+    database: Database, id: str, incarnation: str, first: int, last: int
+) -> Iterator[Columns]:
+    query = f"""SELECT {EVENT_COLUMNS} FROM events
+        WHERE session_id = ? AND seq BETWEEN ? AND ? ORDER BY seq LIMIT {_PAGE_ROWS}"""
+    first = first or _LOWEST_SEQ
+    while first <= last:
+        page, size = [], 0
+        with database.reading() as db:
+            now = version_of(db, id)
+            if not (db and now and now.incarnation == incarnation):
+                raise SessionLockedError.changed(id)
+            with closing(db.execute(query, [key_of(id), first, last])) as cursor:
+                for columns in cursor:
+                    page.append(columns)
+                    if (size := size + len(str(columns[3]))) > _PAGE_CHARS:
+                        break
+        yield from page
+        first = (page[-1][0] if page else last) + 1
 
 
 def put_header(db: sqlite3.Connection, header: Header) -> Version:
@@ -257,7 +284,10 @@ def set_aside(
     record: str | None = None,
 ) -> int | None:
     """Move the events from seq `first` on out of DSH's table, exactly as they are."""
-    where, values = "FROM events WHERE session_id = ? AND seq >= ?", [key_of(id), first]
+    where, values = (
+        "FROM events WHERE session_id = ? AND seq >= ?",
+        [key_of(id), first or _LOWEST_SEQ],
+    )
     number = db.execute(
         "INSERT INTO turnlog_kept VALUES (NULL, ?, ?, ?)", [key_of(id), header, record]
     ).lastrowid
@@ -265,6 +295,7 @@ def set_aside(
         f"INSERT INTO turnlog_kept_events SELECT ?, {EVENT_COLUMNS} {where}", [number, *values]
     )
     db.execute(f"DELETE {where}", values)
+    db.execute("UPDATE turnlog_sessions SET bytes = 0, counted = 0 WHERE id = ?", [key_of(id)])
     return number
 
 
