@@ -42,7 +42,7 @@ class Writes:
 
 def twin(store, **options):
     """Another store on the same place and format, as a second program would open it."""
-    return turnlog.open(store.location, **{"format": store._format} | options)
+    return turnlog.open(store.location, **{"format": store.format} | options)
 
 
 def crash(store, id, then):
