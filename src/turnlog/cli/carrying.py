@@ -13,7 +13,7 @@ import turnlog
 from turnlog import transfer
 from turnlog.cli.app import App, command
 from turnlog.cli.consent import agree, carry_out, changing_options
-from turnlog.cli.output import one_line, plural, print_json, say, tracked, working
+from turnlog.cli.output import one_line, plural, print_json, say, tracked, warn, working
 
 
 @command("Move", "copy ~/.dsh /backup/dsh")
@@ -37,6 +37,7 @@ def copy(
     if not entries:
         raise turnlog.UsageError(f"there are no sessions in {app.store.location}; check the path")
     with turnlog.open(destination, compression=compression) as target:
+        target.list(limit=1)  # A store that cannot be used is refused once, not for each session.
         return _report(
             app, [transfer.copy(app.store, target, e) for e in tracked(entries, "Copying")]
         )
@@ -55,7 +56,7 @@ def export(app: App, id: str, path: str, force: bool) -> None:
     if suffix not in (".zip", ".md"):
         raise click.UsageError("the file's name must end in .zip or .md")
     entry = app.find(id)
-    if os.path.exists(path) and not force:
+    if os.path.lexists(path) and not force:
         raise turnlog.UsageError(f"{path} exists; choose another name, or add --force")
     ids = [entry.id]
     with working("Exporting") as progress:
@@ -102,24 +103,31 @@ def _report(app: App, results: list[transfer.Copied]) -> int:
 def mv(app: App, old: str, new: str, yes: bool, dry_run: bool) -> int:
     """Point sessions at a project folder that was moved or renamed.
 
-    It changes the sessions, and not the project's own files.
+    It changes the sessions and DSH's sidebar, and not the project's own files. Quit DSH first.
     """
     moves = transfer.plan_move(app.store, old, new)
+    sidebar = transfer.plan_sidebar(app.store, old, new, moves)
     if not moves:
-        say(f"No session belongs to {old}.", err=True)
+        say(f"No session belongs to {one_line(old)}.", err=True)
+    elif not os.path.isdir(os.path.expanduser(new)):
+        warn(f"there is no folder {new} here, and DSH runs no turn without it")
     plan = [f"move {planned.entry.id} to {planned.cwd}" for planned in moves]
+    plan += [f"point DSH's sidebar at {folder}" for folder in sidebar.moved]
     agreed = agree(app, plan, yes, dry_run)
     done, failures = carry_out(
         moves if agreed else [], "Moving", lambda m: transfer.move(app.store, m)
     )
+    if agreed:
+        sidebar = transfer.move_sidebar(app.store, old, new)
     if app.json:
-        print_json(
-            {
-                "planned": [m.entry.id for m in moves],
-                "moved": [m.entry.id for m in done],
-                "failures": failures,
-            }
-        )
-    elif agreed:
+        planned, moved = ([m.entry.id for m in some] for some in (moves, done))
+        print_json({"planned": planned, "moved": moved, "failures": failures, "sidebar": sidebar})
+        return bool(failures)
+    if agreed:
         say(f"Moved {plural(len(done), 'session')}.")
+    if sidebar.copy:
+        say(f"Changed DSH's sidebar, and kept the old one as {one_line(sidebar.copy)}.")
+        say("A running DSH will undo that. If there is one, quit it and run this again.")
+    for step in sidebar.left:
+        say(one_line(step))
     return bool(failures)

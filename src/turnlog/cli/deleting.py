@@ -29,6 +29,8 @@ class Amount(click.ParamType):  # type: ignore[type-arg]
         return int(float(match[1]) * self._units[match[2]])
 
 
+_GENERATED = re.compile("(session-)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
 AGE = Amount("age", "30d", {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400})
 SIZE = Amount("size", "500MB", {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9})
 
@@ -40,6 +42,12 @@ def rm(app: App, ids: Sequence[str], yes: bool, dry_run: bool) -> int:
     """Delete sessions for good. Their forks stay."""
     entries = list({(e.id, e.path): e for id in ids for e in app.find_all(id)}.values())
     for entry in entries:
+        # Or else running `rm trip --yes` a second time would delete `trip-2`.
+        if yes and not dry_run and entry.id not in ids and not _GENERATED.fullmatch(entry.id):
+            raise turnlog.UsageError(
+                f"nothing was deleted: {entry.id!r} only begins with what you typed, "
+                "so give its whole id or leave out --yes"
+            )
         if app.store.backend.is_live(entry):
             raise turnlog.SessionLockedError.of(entry.id)
     return _delete(app, entries, yes, dry_run)
@@ -50,7 +58,7 @@ def rm(app: App, ids: Sequence[str], yes: bool, dry_run: bool) -> int:
 @click.option("--max-size", type=SIZE, help="The oldest, until the logs fit in this, such as 2GB.")
 @changing_options
 def prune(app: App, older_than: int | None, max_size: int | None, yes: bool, dry_run: bool) -> int:
-    """Delete old sessions. Live ones and notes stay."""
+    """Delete old sessions. Live ones, unreadable ones and notes stay."""
     if older_than is None and max_size is None:
         raise click.UsageError("give --older-than, --max-size or both")
     return _delete(

@@ -45,7 +45,7 @@ class BlobFiles:
 
     def all(self) -> Iterator[StoredBlob]:
         for kind in _KINDS:
-            for path in glob(os.path.join(escape(self._tree), kind, "??", "?" * 64)):
+            for path in glob(os.path.join(escape(self._tree), kind, "??", "[0-9a-f]" * 64)):
                 with suppress(FileNotFoundError):
                     info = os.stat(path)
                     yield StoredBlob(
@@ -59,9 +59,11 @@ class BlobFiles:
             paths = [path for path in paths if os.path.exists(path)]
             if any(os.stat(path).st_mtime_ns // 10**6 >= untouched_since for path in paths):
                 return False
-            shutil.rmtree(self._under("files", ref), ignore_errors=True)
+            for path in paths if os.name == "nt" else ():
+                os.chmod(path, 0o600)  # Windows will not delete a read-only file, or its links.
+            with suppress(FileNotFoundError):
+                shutil.rmtree(self._under("files", ref))
             for path in paths:
-                os.chmod(path, 0o600)  # Windows will not delete a read-only file.
                 os.unlink(path)
         return bool(paths)
 

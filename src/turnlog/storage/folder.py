@@ -30,8 +30,9 @@ class SessionFolder:
         self._entry = entry
         self._log = disk.native(entry.path or "")
         self.path = os.path.dirname(self._log)
-        self._is_own = parse_log_name(os.path.basename(self._log)) and entry.id != os.path.basename(
-            self._log
+        name = os.path.basename(self._log)
+        self._is_own = parse_log_name(name) and (
+            entry.id != name or os.path.basename(self.path) == name
         )
         """False for a stray log in a project's folder, whose neighbours are other sessions."""
 
@@ -61,9 +62,11 @@ class SessionFolder:
                 os.unlink(self._log)
             return
         with self.locked(unchanged=False):
+            self._require_no_other_session()
             # The newest log goes last. If it went first, a crash would bring back an older one.
-            for child in sorted(os.scandir(self.path), key=lambda child: child.path == self._log):
-                if child.path == self._log:
+            newest = self.logs()[-1:]
+            for child in sorted(os.scandir(self.path), key=lambda child: child.path in newest):
+                if child.path in newest:
                     disk.sync_folder(self.path)
                 if child.is_dir(follow_symlinks=False):
                     shutil.rmtree(child.path)
@@ -76,10 +79,21 @@ class SessionFolder:
             os.rmdir(self.path)
             os.rmdir(os.path.dirname(self.path))
 
+    def _require_no_other_session(self) -> None:
+        """As when an export was unzipped here, or a project's folder is taken for a session's."""
+        for folder, _, names in os.walk(self.path):
+            if folder != self.path and any(map(parse_log_name, names)):
+                raise UsageError(
+                    f"session {self._entry.id!r} was not deleted, since {disk.familiar(folder)} "
+                    "inside it holds another log; move that out first"
+                )
+
     def move(self, cwd: str, target: str) -> None:
         """The headers change first. A crash then leaves a folder that moving again puts right."""
         with self.locked():
-            if target != self.path and os.path.isdir(target):
+            if os.path.isdir(target) and os.path.samefile(target, self.path):
+                target = self.path  # Two projects may share a folder, as where case is ignored.
+            elif os.path.isdir(target):
                 _require_vacant(target, self._entry.id)
             for log in self.logs():
                 self._change_cwd(log, cwd)
@@ -119,6 +133,8 @@ class SessionFolder:
                 sound = copy.header.cwd == cwd
             if not sound or revision_of(os.stat(log)) != reading.revision:
                 raise SessionLockedError.changed(self._entry.id)
+            # Its age is that of the conversation, which listing and pruning go by.
+            os.utime(source, ns=(reading.info.st_atime_ns, reading.info.st_mtime_ns))
             disk.swap(source, log)
 
     def replace(self, header: Header, lines: Iterable[Line], record: Json) -> None:

@@ -1,11 +1,13 @@
 """Moving sessions between stores and files, and deleting them. All of it can be run again."""
 
 from turnlog.transfer.archive import export_zip
+from turnlog.transfer.collecting import collect, plan_collect
 from turnlog.transfer.copying import Copied, copy
 from turnlog.transfer.importing import import_file
 from turnlog.transfer.markdown import export_markdown
 from turnlog.transfer.moving import move, plan_move
-from turnlog.transfer.removing import collect, plan_collect, plan_prune, remove
+from turnlog.transfer.removing import plan_prune, remove
+from turnlog.transfer.sidebar import move_sidebar, plan_sidebar
 
 __all__ = [
     "Copied",
@@ -15,8 +17,10 @@ __all__ = [
     "export_zip",
     "import_file",
     "move",
+    "move_sidebar",
     "plan_collect",
     "plan_move",
     "plan_prune",
+    "plan_sidebar",
     "remove",
 ]

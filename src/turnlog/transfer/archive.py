@@ -25,6 +25,7 @@ from turnlog.storage.saving import saving
 MAX_RATIO = 200
 MAX_MEMBERS = 100_000
 
+_IF_TRUSTED = "if you trust it, unzip it and import each log"
 _ALWAYS_ALLOWED = 64 << 20
 _MAX_ATTACHMENT = 1 << 30
 _EXTENSIONS = {"image/png": "png", "image/jpeg": "jpg", "image/webp": "webp", "image/gif": "gif"}
@@ -36,6 +37,7 @@ _BROKEN = (
     NotImplementedError,
     RuntimeError,
     UnicodeError,
+    OverflowError,
 )
 
 
@@ -57,7 +59,7 @@ def export_zip(
                 folder = "" if entry is family[0] else f"subagents/{_folder(entry.id, folders)}/"
                 with store.backend.read(entry) as reading:
                     name = folder + str(LogName(reading.header.version, False))
-                    with archive.open(name, "w", force_zip64=entry.size > 1 << 24) as log:
+                    with archive.open(name, "w", force_zip64=entry.size > 1 << 20) as log:
                         log.write(codec.encode(header_json(reading.header)) + b"\n")
                         for batch in batches(lines_of(reading.rows())):
                             log.write(b"".join([line.text + b"\n" for line in batch]))
@@ -94,6 +96,7 @@ class Archive:
 
     def __init__(self, archive: zipfile.ZipFile, path: str) -> None:
         self._archive = archive
+        self._path = path
         members = archive.infolist()
         for member in members:
             if re.search(r"^[/\\]|^[A-Za-z]:|(^|[/\\])\.\.([/\\]|$)", member.filename):
@@ -104,18 +107,25 @@ class Archive:
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise UsageError(f"{path} is not compressed as an export is; zip it with deflate")
         # A member yields no more than the size that it declares.
-        allowed = max(_ALWAYS_ALLOWED, MAX_RATIO * os.path.getsize(path))
-        if len(members) > MAX_MEMBERS or sum(member.file_size for member in members) > allowed:
-            raise UsageError(
-                f"{path} expands over {MAX_RATIO} times or has over {MAX_MEMBERS:,} files; "
-                "if you trust it, unzip it and import each log"
-            )
-        self.logs = [m for m in members if parse_log_name(m.filename.rpartition("/")[2])]
+        self._allowed = max(_ALWAYS_ALLOWED, MAX_RATIO * os.path.getsize(path))
+        self.spend(sum(member.file_size for member in members))
+        if len(members) > MAX_MEMBERS:
+            raise UsageError(f"{path} has over {MAX_MEMBERS:,} files; {_IF_TRUSTED}")
+        # A session's folder that was zipped by hand may hold older generations too.
+        logs = [(n, m) for m in members if (n := parse_log_name(m.filename.rpartition("/")[2]))]
+        logs.sort(key=lambda log: log[0])
+        self.logs = list({m.filename.rpartition("/")[0]: m for _, m in logs}.values())
         self._attachments = {
             match[1]: m for m in members if (match := _ATTACHMENT.search(m.filename))
         }
         if not self.logs:
             raise UsageError(f"{path} holds no session.jsonl, so it is not a session's export")
+
+    def spend(self, size: int) -> None:
+        """Count expanded bytes, which include those of a compressed log inside."""
+        self._allowed -= size
+        if self._allowed < 0:
+            raise UsageError(f"{self._path} expands over {MAX_RATIO} times; {_IF_TRUSTED}")
 
     def pieces(self, member: zipfile.ZipInfo) -> Iterator[bytes]:
         with self._archive.open(member) as stream:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from turnlog.errors import AttachmentError, SessionLockedError, StorageError, TurnlogError
 from turnlog.formats.replay import Replay
@@ -74,8 +74,15 @@ class _Copy:
         for row in self._reading.rows():  # To its end first: a damaged log is not half copied.
             refs |= self._refs(row)
             self._end = seq_after(row)
+        self._problems += [
+            f"only the start of the log can be read: {fault}"
+            for fault in self._reading.faults
+            if "torn" in fault.cause
+        ]
         header, there = self._reading.header, self._destination.stat(self._id)
-        outcome, start = self._compare(there) if there else ("copied", 0)
+        if there and there.header:  # Either side may have followed its project with `mv`.
+            header = structs.replace(header, cwd=there.cwd)
+        outcome, start = self._compare(header, there) if there else ("copied", 0)
         for ref in refs:
             self._copy_blob(ref, needed=start < self._end)
         if there is None:
@@ -86,7 +93,7 @@ class _Copy:
         elif outcome == "extended":
             self._extend(there, start)
         if outcome not in ("unchanged", "ahead"):
-            self._verify()
+            self._verify(header)
         return Copied(self._id, outcome, max(0, self._end - start), tuple(self._problems))
 
     def _rows(self) -> Iterator[Row]:
@@ -99,13 +106,10 @@ class _Copy:
             self._problems.append(str(error))
             return {}
 
-    def _compare(self, entry: Entry) -> tuple[Outcome, int]:
+    def _compare(self, ours: Header, entry: Entry) -> tuple[Outcome, int]:
         with self._destination.read(entry) as theirs:
-            ours = self._reading.header
             if _identity(theirs.header) != _identity(ours):
-                raise _Diverged(
-                    "the two stores hold different sessions under this id, or one was moved"
-                )
+                raise _Diverged("the two stores hold different sessions under this id")
             if theirs.header.version == ours.version:
                 shared = _shared(self._rows(), theirs.rows())
                 if shared > self._end:
@@ -150,13 +154,10 @@ class _Copy:
             self._destination.put_blob(Blob(ref, data))
             ref.verified(self._destination.get_blob(ref))
 
-    def _verify(self) -> None:
+    def _verify(self, header: Header) -> None:
         with self._destination.read(find(self._destination, self._id)) as copy:
             try:
-                sound = (
-                    copy.header == self._reading.header
-                    and _shared(self._rows(), copy.rows()) >= self._end
-                )
+                sound = copy.header == header and _shared(self._rows(), copy.rows()) >= self._end
             except _Diverged:
                 sound = False
         if not sound:
@@ -166,7 +167,7 @@ class _Copy:
 
 
 def _identity(header: Header) -> tuple[object, ...]:
-    return header.created_at, header.cwd, header.parent
+    return header.id, header.created_at, header.parent
 
 
 def _shared(ours: Iterable[Row], theirs: Iterable[Row]) -> int:

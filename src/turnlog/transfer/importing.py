@@ -12,7 +12,8 @@ from turnlog.formats.headers import parse_header
 from turnlog.formats.scan import FramedScan, PlainScan
 from turnlog.log.events import Row
 from turnlog.log.faults import Breach
-from turnlog.log.messages import attachment_blocks, text_of
+from turnlog.log.messages import attachment_blocks
+from turnlog.log.values import without
 from turnlog.session import store as stores
 from turnlog.session.conversation import Conversation
 from turnlog.session.store import Store
@@ -36,6 +37,10 @@ def import_file(
     `id` names the session for a list. Logs keep their own ids, and add to what is already stored.
     """
     path = os.fspath(path)
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise UsageError(
+            f"{path} is not a file; save a pipe to one, or use `turnlog copy` for a home"
+        )
     with (
         tempfile.TemporaryDirectory(prefix="turnlog-import-") as folder,
         disk.failing_to("read", path),
@@ -62,24 +67,35 @@ def _import_messages(store: Store, scratch: Store, path: str, id: str | None) ->
     name = id or f"import-{digest(repr(messages).encode())[:12]}"
     with scratch.create(name) as session:
         message_lists.play(messages, session)
-        if store.stat(name) and _words(store.inspect(name)) == _words(session):
-            return Copied(name, "unchanged")
+        said = _said(session)
+    if store.stat(name) and (stored := _said(store.inspect(name)))[: len(said)] == said:
+        return Copied(name, "unchanged" if stored == said else "ahead")
     return copy(scratch, store, name)
 
 
-def _words(conversation: Conversation) -> list[tuple[str, str]]:
-    return [(message["role"], text_of(message)) for message in conversation.messages("dsh")]
+def _said(conversation: Conversation) -> list[object]:
+    """All but the ids, some of which are new each time."""
+    return [
+        (message["role"], [without(block, "id") for block in message["content"]])
+        for message in conversation.messages("dsh")
+    ]
 
 
 def _stage_archive(scratch: Store, folder: str, path: str) -> None:
     with archive.opened(path) as zipped:
         for member in zipped.logs:
-            for ref in _stage_log(scratch, folder, zipped.pieces(member), path):
+            for ref in _stage_log(scratch, folder, zipped.pieces(member), path, zipped.spend):
                 if (data := zipped.attachment(ref)) is not None:
                     scratch.backend.put_blob(Blob(ref, ref.verified(data)))
 
 
-def _stage_log(scratch: Store, folder: str, pieces: Iterable[bytes], what: str) -> set[Ref]:
+def _stage_log(
+    scratch: Store,
+    folder: str,
+    pieces: Iterable[bytes],
+    what: str,
+    spend: Callable[[int], object] | None = None,
+) -> set[Ref]:
     refs: set[Ref] = set()
     with tempfile.TemporaryFile(dir=folder) as stream:
         stream.writelines(pieces)
@@ -97,6 +113,9 @@ def _stage_log(scratch: Store, folder: str, pieces: Iterable[bytes], what: str) 
                 yield row
 
         try:
+            if compressed and spend:
+                for piece in FramedScan(stream, size, what).text():
+                    spend(len(piece))
             header = parse_header(scan.header(), what)
             scratch.backend.add(header, lines_of(rows()))
             scratch.inspect(header.id)

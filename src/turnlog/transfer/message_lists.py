@@ -19,6 +19,7 @@ from turnlog.session.turn import Turn
 MAX_BYTES = 256 << 20
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
+_OPENAI_PARTS = ("output_text", "refusal", "image_url")
 _PROVIDER = "imported"
 
 
@@ -45,9 +46,58 @@ def load(path: str) -> list[Json]:
     if not values:
         raise UsageError(f"{path} holds no messages")
     for number, value in enumerate(values, 1):
-        if as_object(value).get("role") not in _ROLES:
-            raise UsageError(f"message {number} of {path} needs a role, one of {', '.join(_ROLES)}")
+        try:
+            _check(as_object(value))
+        except UsageError as error:
+            raise UsageError(f"message {number} of {path}: {error}") from None
     return [part for message in values for part in _results_apart(message)]
+
+
+def _check(message: Json) -> None:
+    """What would be dropped in silence is refused, and so is what would fail without a place."""
+    role, content = message.get("role"), message.get("content")
+    if role is None and "messages" in message:
+        raise UsageError("it is a whole conversation; give each one a file of its own")
+    if role not in _ROLES:
+        raise UsageError(f"it needs a role, one of {', '.join(_ROLES)}")
+    if not isinstance(content, str | list | None) or not (
+        "content" in message or message.get("tool_calls")
+    ):
+        raise UsageError("it needs a content, as text or a list of parts")
+    if message.get("function_call"):
+        raise UsageError("it has a function_call; write that as tool_calls")
+    if role == "assistant":
+        calls = _parts(message.get("tool_calls") or [])
+        named = [as_object(c.get("function") or c.get("custom")) for c in map(as_object, calls)]
+        if not all(as_text(call.get("name")) for call in named + _uses(message)):
+            raise UsageError("each tool call needs a name")
+        if not _is_anthropic(message):
+            _text(content)
+        return
+    for part in _results_apart(message):
+        if part["role"] in ("system", "developer"):
+            _text(part.get("content"))
+        else:
+            content_of(_parts(part.get("content") or ""))
+
+
+def _uses(message: Json) -> list[Json]:
+    return [
+        b for b in map(as_object, as_list(message.get("content"))) if b.get("type") == "tool_use"
+    ]
+
+
+def _is_anthropic(reply: Json) -> bool:
+    kinds = [as_text(as_object(block).get("type")) for block in as_list(reply.get("content"))]
+    return bool(kinds) and not reply.get("tool_calls") and not {"", *_OPENAI_PARTS} & set(kinds)
+
+
+def _text(content: Any) -> str:
+    parts = [as_object(part).get("refusal") or part for part in _parts(content or "")]
+    blocks = content_of(parts).blocks
+    if any(block["type"] != "text" for block in blocks):
+        raise UsageError("only a user's message or a tool's result can hold an image")
+    return "".join(block["text"] for block in blocks)
 
 
 def _values(text: bytes, path: str) -> list[Any]:
@@ -98,9 +148,7 @@ def _listen(turn: Turn, left: deque[Json], prompts: list[str]) -> None:
         message = left.popleft()
         content = message.get("content") or ""
         if message["role"] in ("system", "developer"):
-            prompts.append(
-                "".join(as_text(block.get("text")) for block in content_of(content).blocks)
-            )
+            prompts.append(_text(content))
         elif message["role"] == "tool":
             turn.queue(
                 ["[The result of an earlier tool call]\n", *_parts(content)],
@@ -113,19 +161,15 @@ def _listen(turn: Turn, left: deque[Json], prompts: list[str]) -> None:
 def _reply(step: Step, message: Json, left: deque[Json]) -> None:
     if not message:
         return
-    if type(message.get("content")) is list and not message.get("tool_calls"):
-        asked = [b for b in map(as_object, message["content"]) if b.get("type") == "tool_use"]
+    if _is_anthropic(message):
+        asked = _uses(message)
         reply = step.record(
             {"type": "message", "content": message["content"], "stop_reason": "end_turn"}
         )
     else:
-        asked = list(map(as_object, as_list(message.get("tool_calls"))))
-        text = "".join(
-            as_text(block.get("text")) for block in content_of(message.get("content") or "").blocks
-        )
-        reply = step.record(
-            {"choices": [{"message": message | {"content": text}, "finish_reason": "stop"}]}
-        )
+        asked = _parts(message.get("tool_calls") or [])
+        said = message | {"content": _text(message.get("content")), "tool_calls": asked}
+        reply = step.record({"choices": [{"message": said, "finish_reason": "stop"}]})
     results = []
     while left and left[0]["role"] == "tool":
         results.append(left.popleft())

@@ -1,0 +1,150 @@
+"""Deleting the attachments that nothing cites. In any doubt, an attachment stays."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from mmap import ACCESS_READ, mmap
+from time import time
+
+import zstandard
+from msgspec import Struct
+
+from turnlog.errors import TurnlogError, UsageError
+from turnlog.formats import codec
+from turnlog.formats.frames import MAGIC
+from turnlog.session.store import Store
+from turnlog.storage import disk
+from turnlog.storage.backend import Backend, Entry, StoredBlob
+
+GRACE_SECONDS = 3600
+LEAST_GRACE_BESIDE_A_WRITER = 60
+
+_CITATION = re.compile(rb"(?:sha256:|[/\\])([0-9a-f]{64})")
+_DSH_DATABASE = re.compile(rb"SQLite format 3\0.{52}DSHP", re.DOTALL)
+
+
+class Garbage(Struct):
+    blobs: list[StoredBlob]
+    spared: int
+    """Uncited attachments that are too new to take: a writer may be about to cite them."""
+    cutoff: int
+    read: set[tuple[str, str]]
+    """The id and revision of each log that was searched."""
+
+
+def plan_collect(
+    store: Store,
+    *,
+    grace: float = GRACE_SECONDS,
+    progress: Callable[[str], object] = lambda id: None,
+) -> Garbage:
+    """The attachments that no log cites. Raises if any log cannot be read."""
+    if not grace >= 0:
+        raise UsageError(f"grace is a number of seconds from 0 up, not {grace!r}")
+    backend = store.backend
+    if grace < LEAST_GRACE_BESIDE_A_WRITER and any(map(backend.is_live, store.list())):
+        grace = LEAST_GRACE_BESIDE_A_WRITER
+    garbage = Garbage(list(backend.blobs()), 0, int((time() - grace) * 1000), set())
+    if backend.home and garbage.blobs:
+        _require_unshared(backend.home, backend.location)
+    _strike_cited(store, garbage, progress)
+    old = [blob for blob in garbage.blobs if blob.touched_at < garbage.cutoff]
+    garbage.blobs, garbage.spared = old, len(garbage.blobs) - len(old)
+    return garbage
+
+
+def collect(store: Store, garbage: Garbage) -> list[StoredBlob]:
+    """Delete what was planned, less whatever has been cited or stored again since."""
+    _strike_cited(store, garbage, lambda id: None)
+    return [
+        blob for blob in garbage.blobs if store.backend.remove_blob(blob.digest, garbage.cutoff)
+    ]
+
+
+def _require_unshared(home: str, location: str) -> None:
+    others = [os.path.join(home, "sessions")] if location != home else []
+    with disk.failing_to("read", home):
+        for name in os.listdir(home):
+            if os.path.isfile(path := os.path.join(home, name)):
+                with open(path, "rb") as stream:
+                    if name == "sessions.db" or _DSH_DATABASE.match(stream.read(72)):
+                        others.append(path)
+    if others:
+        raise UsageError(f"nothing was removed, since {others[0]} shares these attachments")
+    if not os.path.isdir(os.path.join(home, "sessions")):
+        raise UsageError(
+            f"nothing was removed, since {home} has no sessions folder and its logs may be "
+            "elsewhere; if there are none, delete its attachments folder"
+        )
+
+
+def _strike_cited(store: Store, garbage: Garbage, progress: Callable[[str], object]) -> None:
+    """Any mention counts, since a plugin may cite an attachment in a shape of its own."""
+    backend, uncited = store.backend, {blob.digest.encode() for blob in garbage.blobs}
+    logs: set[str | None] = set()
+    try:
+        for entry in store.list():
+            generations = backend.generations(entry)
+            logs.update(generation.path for generation in generations)
+            if (entry.id, entry.revision) not in garbage.read:
+                progress(entry.id)
+                for generation in generations:
+                    uncited.difference_update(_cited_by(backend, generation))
+                garbage.read.add((entry.id, entry.revision))
+        for path in _files(os.path.join(backend.home, "sessions")) if backend.home else ():
+            if uncited and path not in logs:
+                uncited.difference_update(_mentioned_in(path))
+    except TurnlogError as error:
+        raise TurnlogError(
+            f"nothing was removed, since a log that cannot be read may cite anything: {error}"
+        ) from None
+    garbage.blobs = [blob for blob in garbage.blobs if blob.digest.encode() in uncited]
+
+
+def _cited_by(backend: Backend, entry: Entry) -> Iterator[bytes]:
+    with backend.read(entry) as reading:
+        for row in reading.rows():
+            yield from _CITATION.findall(codec.encode(row.data))
+        # Half a row at the end of a file was never acknowledged. Whole rows may have been.
+        torn_rows = entry.path is None and reading.extent.torn
+        if torn_rows or any("torn" in fault.cause for fault in reading.faults):
+            raise TurnlogError(f"session {entry.id!r} has rows that cannot be read")
+
+
+def _files(folder: str, seen: frozenset[str] = frozenset()) -> Iterator[str]:
+    """Through links too, behind which a listing does not look."""
+    if (real := os.path.realpath(folder)) in seen:
+        return
+    with disk.failing_to("list", folder), suppress(FileNotFoundError):
+        for child in list(os.scandir(folder)):
+            if child.is_dir():
+                yield from _files(child.path, seen | {real})
+            elif child.is_file():
+                yield child.path
+
+
+def _mentioned_in(path: str) -> Iterator[bytes]:
+    """For what may become a log again, such as a repair's original. It may well be damaged."""
+    with disk.failing_to("read", path), suppress(FileNotFoundError), open(path, "rb") as stream:
+        if os.fstat(stream.fileno()).st_size:
+            with mmap(stream.fileno(), 0, access=ACCESS_READ) as data:
+                yield from _CITATION.findall(data)
+                start = -1
+                while (start := data.find(MAGIC, start + 1)) >= 0:
+                    yield from _across(_frame(data, start))
+
+
+def _frame(data: mmap, start: int) -> Iterator[bytes]:
+    unpacker = zstandard.ZstdDecompressor().decompressobj()
+    with suppress(zstandard.ZstdError):
+        while not unpacker.eof and start < len(data):
+            yield unpacker.decompress(data[start : (start := start + 1024)])
+
+
+def _across(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    text = b""
+    for piece in pieces:
+        yield from _CITATION.findall(text := text[-80:] + piece)
