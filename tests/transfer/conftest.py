@@ -1,0 +1,9 @@
+import pytest
+
+import turnlog
+
+
+@pytest.fixture
+def files(home):
+    with turnlog.open(home) as store:
+        yield store
