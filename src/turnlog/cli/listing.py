@@ -9,9 +9,9 @@ import click
 import turnlog
 from turnlog.cli import output
 from turnlog.cli.app import App, command
-from turnlog.log.faults import Fault
 from turnlog.log.messages import attachment_blocks
 from turnlog.log.values import Json
+from turnlog.session.summaries import Summary, summaries
 from turnlog.storage.attachments import Ref
 
 
@@ -25,7 +25,8 @@ def ls(app: App, project: str | None) -> None:
     entries = app.store.list()
     if project is not None:
         entries = [entry for entry in entries if entry.cwd in (project, os.path.abspath(project))]
-    rows = [describe(app.store, entry) for entry in output.tracked(entries, "Reading")]
+    found = summaries(app.store, output.tracked(entries, "Reading"), whole=project is None)
+    rows = list(map(_describe, found))
     if app.json:
         output.print_json(rows)
     elif not rows:
@@ -34,19 +35,14 @@ def ls(app: App, project: str | None) -> None:
         output.table(["ID", "TITLE", "PROJECT", ">AGE", ">SIZE", "STATE"], list(map(_cells, rows)))
 
 
-def describe(store: turnlog.Store, entry: turnlog.Entry) -> Json:
-    try:
-        view = store.inspect(entry)
-        title, state, faults = view.title, view.status, view.faults
-    except turnlog.TurnlogError as error:
-        title, state, faults = None, "damaged", entry.faults or (Fault.of(error),)
-    header = entry.header
+def _describe(summary: Summary) -> Json:
+    entry, header = summary.entry, summary.entry.header
     return {
         "id": entry.id,
-        "title": title,
+        "title": summary.title,
         "cwd": entry.cwd,
-        "state": state,
-        "reason": next((str(fault) for fault in faults if not fault.warning), None),
+        "state": summary.status,
+        "reason": summary.fault and str(summary.fault),
         "format": header and header.version,
         "parent": header and header.parent,
         "createdAt": header and header.created_at,

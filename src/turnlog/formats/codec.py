@@ -8,13 +8,15 @@ here and nowhere else.
 from __future__ import annotations
 
 import json
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
 
 from turnlog.log.events import Event, Row, Run
 from turnlog.log.faults import Breach, require
 from turnlog.log.values import MAX_NESTING
+
+T = TypeVar("T")
 
 MAX_LINE = 64 << 20
 _MAX_DEPTH = MAX_NESTING + 10  # A caller's value, and the envelope and message around it.
@@ -33,7 +35,7 @@ def encode(value: Any) -> bytes:
     try:
         return _encode(value)
     except UnicodeEncodeError:
-        text = json.dumps(value, default=_fields, ensure_ascii=False, separators=(",", ":"))
+        text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))
         return text.encode("utf-8", "backslashreplace")
 
 
@@ -46,6 +48,18 @@ def decode(line: bytes) -> Any:
         value = _decode_as_javascript(line)
     check_nesting(line, value)
     return value
+
+
+def decode_as(text: bytes, shape: type[T]) -> T:
+    try:
+        try:
+            return msgspec.json.decode(text, type=shape)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            return msgspec.convert(_decode_as_javascript(text), shape)
+    except (ValueError, RecursionError) as error:
+        raise Breach(str(error)) from None
 
 
 def decode_row(line: bytes) -> Row:
@@ -121,11 +135,3 @@ def _number(text: str) -> float:
 
 def _nan(text: str) -> NoReturn:
     raise ValueError(f"{text} is not a finite number")
-
-
-def _fields(value: msgspec.Struct) -> dict[str, Any]:
-    return {
-        field.encode_name: member
-        for field in msgspec.structs.fields(value)
-        if (member := getattr(value, field.name)) is not field.default
-    }

@@ -41,6 +41,16 @@ def compress(text: bytes) -> bytes:
     return frame
 
 
+def decompress(frame: bytes) -> bytes:
+    """For a frame that `compress` made, which says how long its content is."""
+    try:
+        if zstandard.frame_content_size(frame) > MAX_EXPANSION:
+            raise OverLimit("a frame expands past the limit")
+        return zstandard.ZstdDecompressor().decompress(frame)
+    except zstandard.ZstdError as error:
+        raise Breach(str(error)) from None
+
+
 def compress_pieces(pieces: Iterable[bytes]) -> bytes:
     stream = zstandard.ZstdCompressor(write_checksum=True).compressobj()
     return b"".join([*map(stream.compress, pieces), stream.flush()])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
@@ -94,7 +94,8 @@ class Attempt(Struct):
         }
     )
 
-    rows: list[Row] = []
+    rows: list[Any] = []
+    """Of `Row`. A state is cached only while there are none, and a decoder cannot type them."""
     finished: bool = False
 
     def apply(self, row: Row) -> None:

@@ -19,6 +19,10 @@ from turnlog.storage.backend import Backend
 Status = Literal["clean", "interrupted", "live", "damaged"]
 
 
+def status_of(damaged: bool, live: bool, unfinished: bool) -> Status:
+    return "damaged" if damaged else "live" if live else "interrupted" if unfinished else "clean"
+
+
 class Inspection(Conversation):
     """An interrupted turn is closed here as resuming would close it. A live one is left open."""
 
@@ -49,11 +53,8 @@ class Inspection(Conversation):
 
     @property
     def status(self) -> Status:
-        if not all(fault.warning for fault in self.faults):
-            return "damaged"
-        if self._live:
-            return "live"
-        return "interrupted" if self.closers or self.torn_bytes else "clean"
+        damaged = not all(fault.warning for fault in self.faults)
+        return status_of(damaged, self._live, bool(self.closers or self.torn_bytes))
 
     def snapshot(self) -> State:
         return self._state

@@ -60,6 +60,7 @@ class Journal:
         workers: Workers,
         policy: Policy,
         reload: Callable[[int], State],
+        remember: Callable[[State], None],
     ) -> None:
         self.header = header
         self.dialect = for_writing(header)
@@ -73,6 +74,7 @@ class Journal:
         self._backend = backend
         self._policy = policy
         self._reload = reload
+        self._remember: Callable[[State], None] | None = remember
         self._writing = threading.Lock()
         self._lines: list[Line] = []
         """Rows stay here until they are durable, so a failed write has nothing to put back."""
@@ -236,6 +238,9 @@ class Journal:
         try:
             if not self._lost:
                 self.flush()
+                remember, self._remember = self._remember, None
+                if remember:
+                    remember(self.state)
         finally:
             with self._writing, self.lock:
                 self._drop_written()

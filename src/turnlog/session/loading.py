@@ -1,18 +1,50 @@
-"""Folding a whole stored log, and remembering the last few that were folded."""
+"""Getting a stored log's state at the cost of what is new in it.
+
+There is one way to compute a state, which is to replay rows. A cache only says where to begin.
+"""
 
 from __future__ import annotations
 
+import gc
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from zlib import crc32
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from turnlog.errors import TurnlogError
 from turnlog.formats.replay import Replay
+from turnlog.formats.scan import START, Position
 from turnlog.log.faults import Fault
 from turnlog.log.header import Header
 from turnlog.log.state import State
-from turnlog.storage.backend import Backend, Entry, Extent
+from turnlog.storage.backend import Backend, Entry, Extent, Reading
+from turnlog.storage.caches import Caches
 
 COLD_SESSIONS = 5
+
+_WORTH_SAVING = 200
+"""Replaying fewer events than this is quicker than writing a file."""
+
+
+class Bookmark(Struct, frozen=True):
+    """A place in a log, with enough to tell later whether it is still that place in that log."""
+
+    position: Position
+    mark: str
+    revision: str
+    size: int
+
+    @classmethod
+    def of(cls, reading: Reading, position: Position) -> Bookmark | None:
+        mark = reading.mark(position)
+        return cls(position, mark, reading.revision, reading.size) if mark else None
+
+    def holds(self, reading: Reading) -> bool:
+        # A log that has changed without growing was edited in place, which no mark can see.
+        grown = self.revision == reading.revision or self.size < reading.size
+        return grown and reading.mark(self.position) == self.mark
 
 
 class Loaded(Struct, frozen=True):
@@ -23,34 +55,91 @@ class Loaded(Struct, frozen=True):
     state: State
     extent: Extent
     faults: tuple[Fault, ...]
+    saved_seq: int = 0
+
+
+class _Saved(Struct):
+    bookmark: Bookmark
+    state: State
 
 
 class Loader:
-    """Programs tend to inspect a session and then resume it, and should pay for that once."""
-
     def __init__(self, backend: Backend) -> None:
+        self.caches = Caches(backend.cache_folder if backend.is_local else None)
         self._backend = backend
         self._lock = threading.Lock()
         self._cold: dict[str, Loaded] = {}
+        """Programs tend to inspect a session and then resume it, and should pay for that once."""
 
     def load(self, entry: Entry) -> Loaded:
         with self._lock:
             loaded = self._cold.pop(entry.id, None)
         if loaded is None or loaded.revision != entry.revision:
-            loaded = self._read(entry)
+            with collector_paused():
+                loaded = self._read(entry)
         with self._lock:
             self._cold[entry.id] = loaded
             while len(self._cold) > COLD_SESSIONS:
                 del self._cold[next(iter(self._cold))]
         return loaded
 
-    def forget(self, id: str) -> None:
+    def save(self, id: str, state: State, position: Position, began: Loaded | None) -> None:
+        """For a writer that has stored all that it has, and still holds its lock."""
+        if _is_worth_saving(state, began):
+            with suppress(TurnlogError):
+                if entry := self._backend.stat(id):
+                    with self._backend.read(entry) as reading:
+                        self._save(reading, state, position)
+
+    def drop(self, id: str) -> None:
         with self._lock:
             self._cold.pop(id, None)
 
+    def erase(self, id: str) -> None:
+        """Leave none of a session's text. The listing and the search index go whole."""
+        self.drop(id)
+        Caches(self._backend.cache_folder).remove(_name(id), "listing", "recall")
+
     def _read(self, entry: Entry) -> Loaded:
         with self._backend.read(entry) as reading:
-            replay = Replay(reading.header)
-            state = replay.run(reading.rows())
+            replay, start = Replay(reading.header), START
+            saved = self.caches.get(_name(entry.id), _Saved)
+            if saved and saved.bookmark.holds(reading):
+                replay, start = Replay(reading.header, saved.state), saved.bookmark.position
+            state = replay.run(reading.rows(start))
             faults = (*reading.faults, *replay.faults_at_end())
-            return Loaded(reading.header, reading.revision, state, reading.extent, faults)
+            loaded = Loaded(reading.header, reading.revision, state, reading.extent, faults, start.seq)
+            if not reading.extent.torn and _is_worth_saving(state, loaded):
+                self._save(reading, state, reading.extent.committed)
+                return structs.replace(loaded, saved_seq=state.next_seq)
+            return loaded
+
+    def _save(self, reading: Reading, state: State, position: Position) -> None:
+        if position.seq == state.next_seq and (bookmark := Bookmark.of(reading, position)):
+            self.caches.put(_name(reading.header.id), _Saved(bookmark, state))
+
+
+def _is_worth_saving(state: State, loaded: Loaded | None) -> bool:
+    """Saving costs in proportion to the surface, so a large one waits to fall further behind."""
+    if loaded and loaded.faults:  # It is read from its start every time, to find them again.
+        return False
+    behind = state.next_seq - (loaded.saved_seq if loaded else 0)
+    return behind >= max(_WORTH_SAVING, len(state.surface.nodes) // 8) and not state.attempt.rows
+
+
+def _name(id: str) -> str:
+    """Two ids may share one. The bookmark then fails for one of them, and it reads its log."""
+    return f"state-{crc32(id.encode(errors='surrogatepass')):08x}"
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """JSON has no cycles. Left on, the collector walks a growing history again and again."""
+    was_on = gc.isenabled()
+    try:
+        if was_on:
+            gc.disable()
+        yield
+    finally:
+        if was_on:
+            gc.enable()

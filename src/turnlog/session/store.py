@@ -7,7 +7,6 @@ import builtins
 import os
 import threading
 from collections.abc import Callable, Generator, Iterator
-from contextlib import suppress
 from enum import Enum
 from functools import partial
 from time import time_ns
@@ -27,11 +26,10 @@ from turnlog.log.values import is_count, join_text
 from turnlog.session import forking, reading
 from turnlog.session.inspection import Inspection
 from turnlog.session.journal import Journal, Policy
-from turnlog.session.loading import Loader
+from turnlog.session.loading import Loaded, Loader
 from turnlog.session.reading import Report
 from turnlog.session.session import Recovery, Session
 from turnlog.session.workers import Workers, warn
-from turnlog.storage import disk
 from turnlog.storage.backend import Backend, Entry, Writer
 from turnlog.storage.location import Location, absolute, open_backend
 
@@ -127,13 +125,7 @@ class Store:
 
     def forget(self, id: str) -> None:
         """Drop all that was derived from a session. The search index goes whole, text and all."""
-        self.loader.forget(id)
-        if folder := self.backend.cache_folder:
-            with disk.failing_to("remove", folder):
-                for name in os.listdir(folder) if os.path.isdir(folder) else ():
-                    if name.startswith("recall"):
-                        with suppress(FileNotFoundError):
-                            os.unlink(os.path.join(folder, name))
+        self.loader.erase(id)
 
     def flush(self) -> None:
         _for_all(self._sessions(), Session.flush)
@@ -250,7 +242,7 @@ class Store:
                 del self._live[session.id]
 
     def _start(self, header: Header) -> Session:
-        journal = self._journal(header, State(), self.backend.create(header))
+        journal = self._journal(header, None, self.backend.create(header))
         return Session(journal, self.backend, Recovery(), self._release)
 
     def _resume(self, id: str) -> Session | None:
@@ -264,8 +256,8 @@ class Store:
             # Found again under the lock: its last holder may have appended, or upgraded it.
             entry = reading.find(self.backend, id)
             loaded = self.loader.load(entry)
-            self.loader.forget(id)
-            journal = self._journal(loaded.header, loaded.state.copy(), writer)
+            self.loader.drop(id)
+            journal = self._journal(loaded.header, loaded, writer)
             life, added = loaded.state.lifecycle, closers(loaded.state)
             saved_to = writer.resume(entry, loaded.extent)
             if added or life.compaction:
@@ -288,9 +280,17 @@ class Store:
         )
         return Session(journal, self.backend, recovery, self._release)
 
-    def _journal(self, header: Header, state: State, writer: Writer) -> Journal:
-        reload = partial(reading.state_before, self.backend, header.id)
-        return Journal(header, state, writer, self.backend, self.workers, self._policy, reload)
+    def _journal(self, header: Header, loaded: Loaded | None, writer: Writer) -> Journal:
+        return Journal(
+            header,
+            loaded.state.copy() if loaded else State(),
+            writer,
+            self.backend,
+            self.workers,
+            self._policy,
+            reload=partial(reading.state_before, self.backend, header.id),
+            remember=lambda state: self.loader.save(header.id, state, writer.position, loaded),
+        )
 
     def _header(self, id: str, cwd: Cwd, parent: Header | None = None) -> Header:
         path = os.getcwd() if isinstance(cwd, _Default) else cwd

@@ -71,6 +71,8 @@ class Reading(ABC):
 
     header: Header
     revision: str
+    size: int = 0
+    """Any measure that grows with each append. Caches need it."""
     extent: Extent
     """Set once `rows` is exhausted."""
     faults: list[Fault]
@@ -104,6 +106,11 @@ class Writer(ABC):
     def next_seq(self) -> int:
         """The seq after the last durable row."""
 
+    @property
+    def position(self) -> Position:
+        """Where a reading would go on from, after the last durable row."""
+        return Position(self.next_seq, self.next_seq)
+
     @abstractmethod
     def resume(self, entry: Entry, extent: Extent) -> str | None:
         """Go on from a reading made under the lock. Cut a torn tail, and say where it is saved."""
@@ -123,6 +130,8 @@ class Backend(ABC):
     """DSH's home folder, if that is what this is."""
     cache_folder: str | None = None
     """Where things derived from the logs may be kept. It may not exist, or not be writable."""
+    is_local: bool = True
+    """False if other machines share it. Their `rm` could not reach a state cached on this one."""
 
     @abstractmethod
     def entries(self) -> Iterator[Entry]:

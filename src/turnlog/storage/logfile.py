@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import BinaryIO
+from zlib import crc32
 
 from turnlog.errors import CorruptLogError, SessionExistsError, SessionLockedError, TurnlogError
 from turnlog.formats import codec, frames
@@ -27,6 +28,8 @@ from turnlog.storage.backend import (
     require_contiguous,
 )
 from turnlog.storage.locks import Lock
+
+_MARKED_BYTES = 16 << 10
 
 
 def name_of(path: str) -> LogName:
@@ -75,6 +78,7 @@ class FileReading(Reading):
                     raise CorruptLogError(id, "the header", str(error)) from None
                 raise
         self.revision = revision_of(self.info)
+        self.size = self.info.st_size
         self.faults = self.scan.faults
 
     def rows(self, after: Position = START) -> Iterator[Row]:
@@ -85,6 +89,15 @@ class FileReading(Reading):
         self.extent = Extent(
             scan.end, seq_after(row) if row else after.seq, scan.size - scan.end.offset
         )
+
+    def mark(self, position: Position) -> str | None:
+        """The file's identity, and a sum of the bytes at both ends of the stretch."""
+        length, sums = min(_MARKED_BYTES, position.offset), []
+        with disk.failing_to("read", self._path):
+            for start in (0, position.offset - length):
+                self._stream.seek(start)
+                sums.append(crc32(self._stream.read(length)))
+        return f"{self.info.st_ino}:{sums}" if position.offset <= self.size else None
 
     def close(self) -> None:
         self._stream.close()
@@ -108,6 +121,10 @@ class FileWriter(Writer):
     @property
     def next_seq(self) -> int:
         return self._end.seq
+
+    @property
+    def position(self) -> Position:
+        return self._end
 
     def resume(self, entry: Entry, extent: Extent) -> str | None:
         self._use(disk.native(entry.path or ""))

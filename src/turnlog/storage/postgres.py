@@ -56,6 +56,8 @@ _APPEND = f"""WITH s AS (
 
 
 class Postgres(Backend):
+    is_local = False
+
     def __init__(self, url: str) -> None:
         self._server = Server(url)
         self.location = self._server.location
@@ -204,7 +206,7 @@ class _Reading(Reading):
         self.faults = []
         self._server = server
         self._key = key
-        self._end = end
+        self._end = self.size = end
 
     def rows(self, after: Position = START) -> Iterator[Row]:
         seq = after.seq

@@ -93,7 +93,7 @@ class SQLiteReading(Reading):
         self.faults = []
         self._database = database
         self._version = version
-        self._last_seq = last_seq
+        self._last_seq = self.size = last_seq
 
     def rows(self, after: Position = START) -> Iterator[Row]:
         seq, torn, stored = after.seq, 0, self._columns(after.seq)

@@ -1,0 +1,55 @@
+"""What a listing shows of each session. That takes its events, so it is cached by revision."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from turnlog.errors import TurnlogError
+from turnlog.log.closers import closers
+from turnlog.log.faults import Fault
+from turnlog.session.inspection import Status, status_of
+from turnlog.session.store import Store
+from turnlog.storage.backend import Entry
+
+
+class Summary(Struct, frozen=True):
+    entry: Entry
+    title: str | None
+    status: Status
+    fault: Fault | None
+    """Why it is damaged."""
+
+
+class _Facts(Struct, frozen=True, array_like=True, gc=False):
+    title: str | None
+    unfinished: bool
+    fault: Fault | None
+
+
+class _Listing(Struct):
+    by_revision: dict[str, _Facts] = {}
+
+
+def summaries(store: Store, entries: Iterable[Entry], whole: bool = True) -> Iterator[Summary]:
+    """`whole` says that these are all of the store's entries, so that no others need be kept."""
+    caches = store.loader.caches
+    known = (caches.get("listing", _Listing) or _Listing()).by_revision
+    kept = {} if whole else dict(known)
+    for entry in entries:
+        try:
+            facts = kept[entry.revision] = known.get(entry.revision) or _facts(store, entry)
+        except TurnlogError as error:
+            facts = _Facts(None, False, Fault.of(error))
+        fault = entry.faults[0] if entry.faults else facts.fault
+        status = status_of(bool(fault), store.backend.is_live(entry), facts.unfinished)
+        yield Summary(entry, facts.title, status, fault)
+    if kept != known:
+        caches.put("listing", _Listing(kept))
+
+
+def _facts(store: Store, entry: Entry) -> _Facts:
+    loaded = store.loader.load(entry)
+    fault = next((fault for fault in loaded.faults if not fault.warning), None)
+    return _Facts(loaded.state.title.text, bool(loaded.extent.torn or closers(loaded.state)), fault)

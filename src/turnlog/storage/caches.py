@@ -1,0 +1,68 @@
+"""Files of things derived from the logs. Any may be missing, stale or torn, so none is synced."""
+
+from __future__ import annotations
+
+import os
+import stat
+from contextlib import suppress
+from typing import TypeVar
+
+import msgspec
+
+from turnlog.formats import codec, frames
+from turnlog.log.faults import Breach
+from turnlog.storage import disk
+
+T = TypeVar("T")
+
+FORMAT = 1
+"""Raise it whenever a fold or a rule changes, so that no release trusts another's conclusions."""
+
+
+class Caches:
+    def __init__(self, folder: str | None) -> None:
+        self._folder = folder and disk.native(folder)
+
+    def get(self, name: str, shape: type[T]) -> T | None:
+        try:
+            with open(self._path(name), "rb") as stream:
+                text = frames.decompress(stream.read())
+            return codec.decode_as(text, shape)
+        except (OSError, Breach):
+            return None
+
+    def put(self, name: str, value: msgspec.Struct) -> None:
+        """A cache that cannot be written costs time, and nothing else."""
+        with suppress(OSError):
+            path = self._path(name)
+            _make_private(os.path.dirname(path))
+            staged = f"{path}.{os.urandom(6).hex()}.tmp"
+            try:
+                with open(staged, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
+                    stream.write(frames.compress(codec.encode(value)))
+                os.replace(staged, path)
+            finally:
+                with suppress(FileNotFoundError):
+                    os.unlink(staged)
+
+    def remove(self, *prefixes: str) -> None:
+        if self._folder and os.path.isdir(self._folder):
+            with disk.failing_to("remove a cache in", self._folder):
+                for name in os.listdir(self._folder):
+                    if name.startswith(prefixes):
+                        with suppress(FileNotFoundError):
+                            os.unlink(os.path.join(self._folder, name))
+
+    def _path(self, name: str) -> str:
+        if self._folder is None:
+            raise FileNotFoundError(name)
+        return os.path.join(self._folder, f"{name}.{FORMAT}.zstd")
+
+
+def _make_private(folder: str) -> None:
+    if not os.path.isdir(folder):
+        _make_private(os.path.dirname(folder))
+        with suppress(FileExistsError):
+            os.mkdir(folder, 0o700)
+    elif not os.stat(folder).st_mode & stat.S_IWUSR:  # Root could write here, and should not.
+        raise PermissionError(folder)
