@@ -138,7 +138,9 @@ def write_langgraph(path, workload, count, saver="sqlite"):
     def model(state):
         reply = script[0] if script[0].get("tool") else script.pop(0)
         tools = [reply["tool"]] if reply.get("tool") else []
-        calls = [{"id": t["callId"], "name": t["name"], "args": json.loads(t["args"])} for t in tools]
+        calls = [
+            {"id": t["callId"], "name": t["name"], "args": json.loads(t["args"])} for t in tools
+        ]
         return {"messages": [AIMessage(reply["text"], tool_calls=calls)]}
 
     def tools(state):
@@ -147,7 +149,9 @@ def write_langgraph(path, workload, count, saver="sqlite"):
 
     builder = StateGraph(MessagesState).add_node(model).add_node(tools)
     builder.add_edge(START, "model").add_edge("tools", "model")
-    builder.add_conditional_edges("model", lambda s: "tools" if s["messages"][-1].tool_calls else END)
+    builder.add_conditional_edges(
+        "model", lambda s: "tools" if s["messages"][-1].tool_calls else END
+    )
     if saver == "sqlite":
         from langgraph.checkpoint.sqlite import SqliteSaver
 
@@ -256,14 +260,13 @@ def crowd(location, workload, sessions, count):
 
 def fleet(location, workload, start_at, seconds):
     """One of several writers that all begin at the same moment."""
-    steps, sample = 0, turns(workload, 200)
+    steps, sample = 0, itertools.cycle(list(turns(workload, 200)))
     with turnlog.open(location) as store, store.session() as session:
         time.sleep(max(0, float(start_at) - time.time()))
-        for turn in itertools.cycle(sample):
-            if time.time() > float(start_at) + float(seconds):
-                return {"steps_per_s": steps / float(seconds)}
-            play(session, turn)
+        while time.time() < float(start_at) + float(seconds):
+            play(session, next(sample))
             steps += POINTS
+    return {"steps_per_s": steps / float(seconds)}
 
 
 if __name__ == "__main__":

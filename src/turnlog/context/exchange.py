@@ -55,12 +55,11 @@ def exchanges(history: Iterable[Json]) -> list[Exchange]:
                 ordered.append(Exchange({"role": "user", "content": [lead, *message["content"]]}))
         elif role == "assistant":
             ordered.append(exchange := Exchange(message))
-            for call in map(call_of, blocks(message, "tool-call")):
-                exchange.calls.append(Answered(_acceptable(call, used), _NO_RESULT))
-            if exchange.calls:
+            if asked := blocks(message, "tool-call"):
                 waiting = {}
-                for block, answer in zip(blocks(message, "tool-call"), exchange.calls, strict=True):
-                    waiting.setdefault(as_text(block.get("id")), []).append(answer)
+            for call in map(call_of, asked):
+                exchange.calls.append(answer := Answered(_acceptable(call, used), _NO_RESULT))
+                waiting.setdefault(call.id, []).append(answer)
         elif role != "system":
             ordered.append(Exchange(message))
     return ordered

@@ -6,7 +6,7 @@ from turnlog.context.exchange import Exchange, exchanges, schema_of, tool_name
 from turnlog.context.parts import Media, Part, Picture, parts, text_in
 from turnlog.log.messages import text_of
 from turnlog.log.state import State
-from turnlog.log.values import Json, as_object, as_text, well_formed
+from turnlog.log.values import Json, as_object, as_text, is_blank, well_formed
 
 
 def request(state: State, media: Media) -> Json:
@@ -45,14 +45,13 @@ def _part(part: Part) -> Json:
 
 def _assistant(exchange: Exchange, provider: str, media: Media) -> list[Json]:
     text = well_formed(text_of(exchange.message))
-    if not (text.strip() or exchange.calls):
+    if is_blank(text) and not exchange.calls:
         return []
     reply: Json = {"role": "assistant", "content": text or None}
     source = exchange.message["source"]
-    kept = as_object(as_object(source.get("replayState")).get("response"))
     # DeepSeek needs its reasoning back, and a provider that never sent the field may refuse it.
     reasoning = text_of(exchange.message, "reasoning")
-    if reasoning and source.get("provider") == provider and not kept.get("summarised"):
+    if reasoning and source.get("provider") == provider and not _is_summarised(source):
         reply["reasoning_content"] = well_formed(reasoning)
     out = [reply]
     pictures: list[Part] = []
@@ -67,6 +66,10 @@ def _assistant(exchange: Exchange, provider: str, media: Media) -> list[Json]:
             pictures += [f"[Images from the tool call {call.id}]", *images]
     # A tool message holds only text, and nothing may come between the results of one reply.
     return [*out, _user(pictures)] if pictures else out
+
+
+def _is_summarised(source: Json) -> bool:
+    return bool(as_object(as_object(source.get("replayState")).get("response")).get("summarised"))
 
 
 def _tool(tool: Json) -> Json:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from turnlog.log.values import Json, as_count, as_object, as_text, well_formed
+from turnlog.log.values import Json, as_count, as_object, as_text, is_blank, well_formed
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")
 
@@ -36,11 +36,13 @@ def parts(message: Json, media: Media) -> list[Part]:
             found[-1] += part
         else:
             found.append(part)
-    return [
-        well_formed(part) if isinstance(part, str) else part
-        for part in found
-        if not isinstance(part, str) or part.strip()
-    ]
+    kept: list[Part] = []
+    for part in found:
+        if not isinstance(part, str):
+            kept.append(part)
+        elif not is_blank(part):
+            kept.append(well_formed(part))
+    return kept
 
 
 def text_in(found: list[Part]) -> str:

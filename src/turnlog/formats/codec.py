@@ -7,7 +7,6 @@ here and nowhere else.
 
 from __future__ import annotations
 
-import json
 from typing import Any, NoReturn, TypeVar
 
 import msgspec
@@ -35,6 +34,8 @@ def encode(value: Any) -> bytes:
     try:
         return _encode(value)
     except UnicodeEncodeError:
+        import json
+
         text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))
         return text.encode("utf-8", "backslashreplace")
 
@@ -118,6 +119,8 @@ def _check_run(run: Run) -> None:
 
 
 def _decode_as_javascript(line: bytes) -> Any:
+    import json
+
     try:
         return json.loads(line.decode(errors="replace"), parse_float=_number, parse_constant=_nan)
     except RecursionError:

@@ -19,6 +19,8 @@ from turnlog.log.header import Header
 from turnlog.log.state import State
 from turnlog.log.values import Json, as_object
 
+_RESPELLED = frozenset({*ROLES, *catalogue.RENAMED_IN_V3})
+
 WITHDRAWN = "plugin:turnlog/withdrawn"
 """The source of a message that stands where others were taken back."""
 
@@ -62,13 +64,12 @@ class Dialect:
             return structs.replace(row, type=OWN_PREFIX + row.type)
         if type(row.data) is not dict:
             raise Breach("its data is not an object")
-        return self._lift_known(row)
+        return self._lift_known(row) if row.type in _RESPELLED else row
 
     def _lift_known(self, event: Event) -> Event:
         kind, data, op = event.type, event.data, event.surface_op
         if kind not in ROLES:
-            renamed = catalogue.RENAMED_IN_V3.get(kind)
-            return structs.replace(event, type=renamed) if renamed else event
+            return structs.replace(event, type=catalogue.RENAMED_IN_V3[kind])
         if kind == "user/message":
             data = shapes.lift_source(data)
         elif kind != "assistant/message":

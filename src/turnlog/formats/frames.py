@@ -18,6 +18,9 @@ from turnlog.log.faults import Breach
 MAGIC = b"\x28\xb5\x2f\xfd"
 MAX_EXPANSION = 1 << 30
 
+_LEVEL = (
+    1  # On batches of a few kilobytes, higher levels save little and are paid for in a barrier.
+)
 _MAX_BLOCKS = 1 << 16
 _BLOCK_BYTES = 128 << 10
 _BLOCKS_AT_ONCE = 64
@@ -35,7 +38,7 @@ def compress(text: bytes) -> bytes:
     try:
         compressor = _idle.pop()
     except IndexError:
-        compressor = zstandard.ZstdCompressor(write_checksum=True)
+        compressor = zstandard.ZstdCompressor(_LEVEL, write_checksum=True)
     frame = compressor.compress(text)
     _idle.append(compressor)
     return frame

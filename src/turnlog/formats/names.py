@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -49,6 +50,7 @@ def decode_segment(name: str) -> str:
     return units.encode("utf-16-be", "surrogatepass").decode("utf-16-be", "surrogatepass")
 
 
+@lru_cache(256)
 def project_key(cwd: str | None) -> str:
     """The folder of a working directory's sessions. Different directories may share one."""
     if cwd is None:

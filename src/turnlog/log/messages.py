@@ -57,7 +57,11 @@ def blocks(message: Json, kind: str) -> list[Json]:
 
 
 def text_of(message: Json, kind: str = "text") -> str:
-    return "".join([as_text(block.get("text")) for block in blocks(message, kind)])
+    text = ""
+    for block in message["content"]:
+        if type(block) is dict and block.get("type") == kind:
+            text += as_text(block.get("text"))
+    return text
 
 
 def attachment_blocks(value: object) -> Iterator[Json]:

@@ -7,7 +7,7 @@ its size follows what the model can see rather than the length of the history.
 
 from __future__ import annotations
 
-from copy import copy
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct, field, structs
@@ -44,8 +44,8 @@ class State(Struct):
     ledger: Ledger = field(default_factory=Ledger)
 
     def apply(self, row: Row) -> None:
-        for fold in _FOLDS_BY_TYPE.get(row.type, ()):
-            getattr(self, fold).apply(row)
+        for fold_of in _FOLDS_BY_TYPE.get(row.type, ()):
+            fold_of(self).apply(row)
         if isinstance(row, Run):
             gaps = row.data.dt
             self.next_seq, self.last_time = row.seq + len(gaps) + 1, row.time + sum(gaps)
@@ -74,7 +74,7 @@ class State(Struct):
 
 
 def _copy(fold: Struct) -> Any:
-    containers = {k: copy(v) for k, v in structs.asdict(fold).items() if type(v) in _CONTAINERS}
+    containers = {k: v.copy() for k, v in structs.asdict(fold).items() if type(v) in _CONTAINERS}
     return structs.replace(fold, **containers)
 
 
@@ -83,6 +83,6 @@ _FOLDS: dict[str, frozenset[str]] = {
     name: fold.TYPES for name, fold in structs.asdict(State()).items() if hasattr(fold, "TYPES")
 }
 _FOLDS_BY_TYPE = {
-    kind: tuple(fold for fold, types in _FOLDS.items() if kind in types)
+    kind: tuple(attrgetter(fold) for fold, types in _FOLDS.items() if kind in types)
     for kind in frozenset().union(*_FOLDS.values())
 }

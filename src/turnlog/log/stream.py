@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from turnlog.log.events import DELTA_TYPES, Event, Row, Run, seq_after
+from turnlog.log.events import DELTA_TYPES, Row, Run, seq_after
 from turnlog.log.values import Json, as_count, as_list, as_object, as_text, join_text
 
 DELTAS = "plugin:turnlog/deltas"
 """Holds a run where the format has no chunk events: `{type, **Deltas}`."""
 
+_STREAMING = frozenset({*DELTA_TYPES, DELTAS, "assistant/chunk"})
 _BLOCK_TYPES = {
     "text-delta": "text",
     "reasoning-delta": "reasoning",
@@ -88,8 +89,8 @@ class Attempt(Struct):
 
     TYPES: ClassVar = frozenset(
         {
-            *DELTA_TYPES,
-            *(DELTAS, "assistant/chunk", "assistant/message", "assistant/attempt"),
+            *_STREAMING,
+            *("assistant/message", "assistant/attempt"),
             *("step/end", "turn/end", "llm/retry", "llm/retry-started"),
         }
     )
@@ -99,12 +100,14 @@ class Attempt(Struct):
     finished: bool = False
 
     def apply(self, row: Row) -> None:
-        streams = type(row) is Run or row.type in ("assistant/chunk", DELTAS)
-        if self.finished or not streams:
+        kind = row.type
+        if kind not in _STREAMING:
             self.rows, self.finished = [], False
-        if streams:
-            self.rows.append(row)
-            self.finished = type(row) is Event and _chunk(row).get("type") == "finish"
+            return
+        if self.finished:
+            self.rows = []
+        self.rows.append(row)
+        self.finished = kind == "assistant/chunk" and _chunk(row).get("type") == "finish"
 
     def seqs(self) -> list[int]:
         return [seq for row in self.rows for seq in range(row.seq, seq_after(row))]
@@ -113,8 +116,8 @@ class Attempt(Struct):
         return Assembly(chunk for row in self.rows for chunk in _chunks(row))
 
 
-def _chunk(event: Event) -> Json:
-    return as_object(as_object(event.data).get("chunk"))
+def _chunk(row: Row) -> Json:
+    return as_object(row.data.get("chunk")) if type(row.data) is dict else {}
 
 
 def _chunks(row: Row) -> Iterable[Json]:

@@ -90,7 +90,11 @@ def join_text(pieces: Iterable[str]) -> str:
 
 def well_formed(text: str) -> str:
     """Replace each half of an emoji with U+FFFD, so that the text can be sent or printed."""
-    return _through_utf16(text, "replace")
+    return text if text.isascii() else _through_utf16(text, "replace")
+
+
+def is_blank(text: str) -> bool:
+    return not text or text.isspace()
 
 
 def printable(text: str) -> str:

@@ -14,6 +14,7 @@ from turnlog.log.header import Header
 from turnlog.log.lifecycle import Call
 from turnlog.log.state import State
 from turnlog.log.values import Json, clone
+from turnlog.session.loading import collector_paused
 from turnlog.session.workers import Workers, warn
 from turnlog.storage.attachments import Ref
 from turnlog.storage.backend import Backend
@@ -66,7 +67,8 @@ class Conversation(ABC):
             raise UsageError(
                 f"the shape is 'openai', 'anthropic' or, for messages, 'dsh'; not {shape!r:.40}"
             )
-        return _PROVIDERS[shape](self.snapshot(), self.media())
+        with collector_paused():
+            return _PROVIDERS[shape](self.snapshot(), self.media())
 
     async def amessages(self, shape: Shape = "openai") -> list[Json]:
         """As `messages`, which reads the disk if the conversation has images."""

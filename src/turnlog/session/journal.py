@@ -7,8 +7,9 @@ wait for the disk. `_writing` admits one write at a time, and is always taken fi
 from __future__ import annotations
 
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from operator import sub
 from time import monotonic, time_ns
 from typing import TYPE_CHECKING
 
@@ -30,8 +31,9 @@ from turnlog.storage.backend import Backend, Line, Writer
 if TYPE_CHECKING:
     from turnlog.session.turn import Turn
 
+SHORT_DELTA = 256
+
 _RUN_CHARS = 1 << 20
-_DELTA_OVERHEAD = 100
 
 
 class Policy(Struct, frozen=True):
@@ -79,12 +81,15 @@ class Journal:
         self._lines: list[Line] = []
         """Rows stay here until they are durable, so a failed write has nothing to put back."""
         self._blobs: list[Blob] = []
-        self._block: Block | None = None
-        self._pieces: list[tuple[int, str]] = []
-        """The open run. Its deltas get their seqs only when something else needs one."""
-        self._run_chars = 0
+        self.block: Block | None = None
+        self.pieces: deque[tuple[int, str]] = deque()
+        """The open run of `block`. Its deltas get their seqs only when something else needs one.
+
+        A short delta may be added with no lock: the deque is never replaced, only taken from.
+        """
+        self.run_length = min(4096, policy.max_queued // SHORT_DELTA)
         self._queued = 0
-        self._due: float | None = None
+        self.due: float | None = None
         self._timer_set = False
         self._lost = False
         """Closing gave up on queued events, so no barrier may pass any more."""
@@ -121,7 +126,11 @@ class Journal:
         except BaseException:
             self._rebuild()
             raise
-        self._count(len(text) + sum([len(blob.data) for blob in blobs]))
+        self._queued += len(text)
+        for blob in blobs:
+            self._queued += len(blob.data)
+        if self.due is None:
+            self.start_window()
 
     def mend(self, closers: Sequence[Event]) -> None:
         """Write the closers and the marker as one batch: a log may be invalid between the two."""
@@ -133,18 +142,17 @@ class Journal:
         self.flush()
 
     def delta(self, block: Block, piece: str) -> None:
-        """Add to the open run. The caller holds `lock`."""
-        if block is not self._block or self._run_chars > _RUN_CHARS:
+        """Add to the open run, or begin one. The caller holds `lock`."""
+        if block is not self.block:
             if not self.settle().lifecycle.in_step:
                 raise UsageError("the step was ended by `append`, so its reply cannot go on")
-            self._block = block
-        if len(piece) > _RUN_CHARS:
-            for start in range(0, len(piece), _RUN_CHARS):
-                self.delta(block, piece[start : start + _RUN_CHARS])
-            return
-        self._pieces.append((time_ns() // 1_000_000, piece))
-        self._run_chars += len(piece)
-        self._count(len(piece) + _DELTA_OVERHEAD)
+            self.pieces.clear()
+            self.block = block
+        for start in range(0, len(piece) or 1, _RUN_CHARS):
+            self.pieces.append((time_ns(), piece[start : start + _RUN_CHARS]))
+            if len(piece) > SHORT_DELTA or len(self.pieces) > self.run_length:
+                self._end_run()
+        self.start_window()
 
     def settle(self) -> State:
         """The state, once all that is owed a seq has one. The caller holds `lock`."""
@@ -153,16 +161,18 @@ class Journal:
         if self._marker_due:
             self._marker_due = False
             self.append(Draft(END_SEED, {}))
-        self._end_run()
+        if self.block:
+            self._end_run()
+            self.block = None
         return self.state
 
     def _end_run(self) -> None:
-        block, pieces = self._block, self._pieces
-        if not (block and pieces):
+        block, take = self.block, self.pieces.popleft
+        taken = [take() for _ in range(len(self.pieces))]
+        if not (block and taken):
             return
-        self._block, self._pieces, self._run_chars = None, [], 0
-        times, texts = [time for time, _ in pieces], [text for _, text in pieces]
-        gaps, life = [later - earlier for earlier, later in pairwise(times)], self.state.lifecycle
+        times, texts = [time // 1_000_000 for time, _ in taken], [text for _, text in taken]
+        gaps, life = list(map(sub, times[1:], times)), self.state.lifecycle
         if block.id is None:
             deltas = Deltas(life.turn, life.step, block.index, gaps, texts)
         else:
@@ -193,7 +203,7 @@ class Journal:
     @property
     def pending(self) -> bool:
         with self.lock:
-            return bool(self._lines or self._pieces or self._lost)
+            return bool(self._lines or self.pieces or self._lost)
 
     @property
     def full(self) -> bool:
@@ -215,9 +225,11 @@ class Journal:
                 )
             with self.lock:
                 self._end_run()
+                self.due = None
+                if self.pieces:  # A delta came too late for this batch, and saw a window open.
+                    self.start_window()
                 self._drop_written()  # In case the last flush was interrupted just before it could.
                 lines, blobs, queued = self._lines.copy(), self._blobs.copy(), self._queued
-                self._due = None
             for blob in blobs:  # First, so that the log never cites bytes that a crash could lose.
                 self._backend.put_blob(blob)
             if lines:
@@ -245,31 +257,33 @@ class Journal:
             with self._writing, self.lock:
                 self._drop_written()
                 self._lost = self.pending
-                self._lines, self._pieces, self._blobs = [], [], []
+                self._lines, self._blobs = [], []
+                self.pieces.clear()
                 self._writer.close()
 
     def _drop_written(self) -> None:
         written = self._writer.next_seq
         self._lines = [line for line in self._lines if line.row.seq >= written]
 
-    def _count(self, size: int) -> None:
-        self._queued += size
-        if self._due is None:
-            self._due = monotonic() + self._policy.window
+    def start_window(self) -> None:
+        with self.lock:
+            if self.due is not None:
+                return
+            self.due = monotonic() + self._policy.window
             # A barrier usually writes first. The timer is then left to find that out, which costs
             # less than cancelling it at every step.
             if not self._timer_set:
                 self._timer_set = True
-                self.workers.call_at(self._due, self._on_timer)
+                self.workers.call_at(self.due, self._on_timer)
 
     def _on_timer(self) -> None:
         with self.lock:
-            if self._due is not None and self._due > monotonic():
-                self.workers.call_at(self._due, self._on_timer)
+            if self.due is not None and self.due > monotonic():
+                self.workers.call_at(self.due, self._on_timer)
                 return
             self._timer_set = False
         try:
-            if self._due is not None:
+            if self.due is not None:
                 self.flush()
         except Exception as error:
             # There is nobody to raise it to. The next barrier tries again, and raises.

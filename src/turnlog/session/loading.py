@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import gc
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from zlib import crc32
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from turnlog.errors import TurnlogError
 from turnlog.formats.replay import Replay
@@ -21,6 +22,8 @@ from turnlog.log.header import Header
 from turnlog.log.state import State
 from turnlog.storage.backend import Backend, Entry, Extent, Reading
 from turnlog.storage.caches import Caches
+
+Job = Callable[[], None]
 
 COLD_SESSIONS = 5
 
@@ -71,12 +74,13 @@ class Loader:
         self._cold: dict[str, Loaded] = {}
         """Programs tend to inspect a session and then resume it, and should pay for that once."""
 
-    def load(self, entry: Entry) -> Loaded:
+    def load(self, entry: Entry, later: Callable[[Job], None] = lambda job: job()) -> Loaded:
+        """`later` is given the job of caching the state, if that is worth doing."""
         with self._lock:
             loaded = self._cold.pop(entry.id, None)
         if loaded is None or loaded.revision != entry.revision:
             with collector_paused():
-                loaded = self._read(entry)
+                loaded = self._read(entry, later)
         with self._lock:
             self._cold[entry.id] = loaded
             while len(self._cold) > COLD_SESSIONS:
@@ -89,7 +93,7 @@ class Loader:
             with suppress(TurnlogError):
                 if entry := self._backend.stat(id):
                     with self._backend.read(entry) as reading:
-                        self._save(reading, state, position)
+                        self._saving(reading, state, position)()
 
     def drop(self, id: str) -> None:
         with self._lock:
@@ -100,7 +104,7 @@ class Loader:
         self.drop(id)
         Caches(self._backend.cache_folder).remove(_name(id), "listing", "recall")
 
-    def _read(self, entry: Entry) -> Loaded:
+    def _read(self, entry: Entry, later: Callable[[Job], None]) -> Loaded:
         with self._backend.read(entry) as reading:
             replay, start = Replay(reading.header), START
             saved = self.caches.get(_name(entry.id), _Saved)
@@ -108,15 +112,18 @@ class Loader:
                 replay, start = Replay(reading.header, saved.state), saved.bookmark.position
             state = replay.run(reading.rows(start))
             faults = (*reading.faults, *replay.faults_at_end())
-            loaded = Loaded(reading.header, reading.revision, state, reading.extent, faults, start.seq)
+            loaded = Loaded(
+                reading.header, reading.revision, state, reading.extent, faults, start.seq
+            )
             if not reading.extent.torn and _is_worth_saving(state, loaded):
-                self._save(reading, state, reading.extent.committed)
-                return structs.replace(loaded, saved_seq=state.next_seq)
+                later(self._saving(reading, state, reading.extent.committed))
             return loaded
 
-    def _save(self, reading: Reading, state: State, position: Position) -> None:
-        if position.seq == state.next_seq and (bookmark := Bookmark.of(reading, position)):
-            self.caches.put(_name(reading.header.id), _Saved(bookmark, state))
+    def _saving(self, reading: Reading, state: State, position: Position) -> Job:
+        bookmark = Bookmark.of(reading, position) if position.seq == state.next_seq else None
+        if bookmark is None:
+            return lambda: None
+        return partial(self.caches.put, _name(reading.header.id), _Saved(bookmark, state))
 
 
 def _is_worth_saving(state: State, loaded: Loaded | None) -> bool:

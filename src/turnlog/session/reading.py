@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
-from turnlog.context.transcript import Item, Transcript
 from turnlog.errors import (
     AttachmentError,
     CorruptLogError,
@@ -28,6 +28,9 @@ from turnlog.log.state import State
 from turnlog.log.values import clone, is_count
 from turnlog.storage.attachments import Ref
 from turnlog.storage.backend import Backend, Entry, Reading
+
+if TYPE_CHECKING:
+    from turnlog.context.transcript import Item
 
 _POLL_SECONDS = 0.1
 
@@ -144,6 +147,8 @@ def transcript(backend: Backend, entry: Entry, follow: bool = False) -> Iterator
 
     Whenever a follower is idle it gets a list, of the reply that is still streaming.
     """
+    from turnlog.context.transcript import Transcript
+
     said, state = Transcript(), State()
     for step in replayed(backend, entry, follow):
         if step is None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from time import time_ns
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from turnlog.context.intake import Intake, is_whole
 from turnlog.errors import UsageError
 from turnlog.formats.dialect import Ending
 from turnlog.log.events import Draft, RunType
@@ -18,11 +18,12 @@ from turnlog.log.stream import spoken
 from turnlog.log.values import Json, is_count, join_text, snapshot
 from turnlog.session.barrier import Barrier, end_step, is_abort
 from turnlog.session.content import arguments_text, failure_of
-from turnlog.session.journal import Block, Journal
+from turnlog.session.journal import SHORT_DELTA, Block, Journal
 from turnlog.session.request import Request
 from turnlog.session.run import ToolRun
 
 if TYPE_CHECKING:
+    from turnlog.context.intake import Intake
     from turnlog.session.turn import Turn
 
 OnText = Callable[[str], object]
@@ -50,7 +51,7 @@ class Step(Barrier):
         self._request = request
         self._changes: list[Draft] = []
         self._listening = False
-        self._block = Block("tool-call-chunks", -1)
+        self._block = self._text_block = Block("tool-call-chunks", -1)
         self._key: object = None
         self._calls: dict[str, Call] = {}
         self._usage: Json | None = None
@@ -60,7 +61,18 @@ class Step(Barrier):
 
     def text(self, delta: str | None) -> None:
         """Add to the reply. None and empty text, which streams are full of, add nothing."""
-        self._say("text-chunks", delta)
+        journal = self._journal
+        if (
+            journal.block is self._text_block
+            and type(delta) is str
+            and 0 < len(delta) <= SHORT_DELTA
+            and len(journal.pieces) < journal.run_length
+        ):  # Nearly every call ends here.
+            journal.pieces.append((time_ns(), delta))
+            if journal.due is None:
+                journal.start_window()
+        else:
+            self._say("text-chunks", delta)
 
     def reasoning(self, delta: str | None) -> None:
         self._say("reasoning-chunks", delta)
@@ -100,6 +112,8 @@ class Step(Barrier):
 
     def record(self, reply: Any, on_text: OnText | None = None) -> Reply:
         """Take a response or a stream from the OpenAI or Anthropic SDK."""
+        from turnlog.context.intake import is_whole
+
         if isinstance(reply, AsyncIterable | Awaitable):
             raise UsageError("this reply is asynchronous; use `await step.arecord(...)`")
         if not (is_whole(reply) or isinstance(reply, Iterable)) and hasattr(reply, "__enter__"):
@@ -144,8 +158,12 @@ class Step(Barrier):
                 if self._block.type != kind or key != self._key:
                     self._block, self._key = Block(kind, self._block.index + 1), key
                 journal.delta(self._block, delta)
+                if kind == "text-chunks":
+                    self._text_block = self._block
 
     def _intake(self, on_text: OnText | None) -> Intake:
+        from turnlog.context.intake import Intake
+
         def listen(kind: str, piece: str, key: object) -> None:
             self._say("text-chunks" if kind == "text" else "reasoning-chunks", piece, key)
             if on_text and piece and kind == "text":

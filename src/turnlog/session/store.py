@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Generator, Iterator
 from enum import Enum
 from functools import partial
-from time import time_ns
+from time import monotonic, time_ns
 from typing import Any, Literal, Self
 
 from turnlog.errors import CorruptLogError, SessionExistsError, SessionLockedError, UsageError
@@ -26,7 +26,7 @@ from turnlog.log.values import is_count, join_text
 from turnlog.session import forking, reading
 from turnlog.session.inspection import Inspection
 from turnlog.session.journal import Journal, Policy
-from turnlog.session.loading import Loaded, Loader
+from turnlog.session.loading import Loaded, Loader, collector_paused
 from turnlog.session.reading import Report
 from turnlog.session.session import Recovery, Session
 from turnlog.session.workers import Workers, warn
@@ -142,7 +142,8 @@ class Store:
         """
         if limit is not None:
             return self.backend.page(after, limit)
-        return sorted(self.backend.entries(), key=lambda entry: (-entry.modified_at, entry.id))
+        with collector_paused():
+            return sorted(self.backend.entries(), key=lambda entry: (-entry.modified_at, entry.id))
 
     def stat(self, id: str) -> Entry | None:
         return self.backend.stat(id)
@@ -255,7 +256,7 @@ class Store:
         try:
             # Found again under the lock: its last holder may have appended, or upgraded it.
             entry = reading.find(self.backend, id)
-            loaded = self.loader.load(entry)
+            loaded = self.loader.load(entry, partial(self._while_open, id))
             self.loader.drop(id)
             journal = self._journal(loaded.header, loaded, writer)
             life, added = loaded.state.lifecycle, closers(loaded.state)
@@ -279,6 +280,10 @@ class Store:
             faults=loaded.faults,
         )
         return Session(journal, self.backend, recovery, self._release)
+
+    def _while_open(self, id: str, job: Callable[[], None]) -> None:
+        """Closing caches a session's state. This is for one that stays open, and may be killed."""
+        self.workers.call_at(monotonic() + 2, lambda: job() if self._live.get(id) else None)
 
     def _journal(self, header: Header, loaded: Loaded | None, writer: Writer) -> Journal:
         return Journal(

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from glob import escape, glob
 
 from turnlog.storage import disk
 from turnlog.storage.attachments import Blob, Ref
@@ -44,6 +42,8 @@ class BlobFiles:
             self._put(path, blob)
 
     def all(self) -> Iterator[StoredBlob]:
+        from glob import escape, glob
+
         for kind in _KINDS:
             for path in glob(os.path.join(escape(self._tree), kind, "??", "[0-9a-f]" * 64)):
                 with suppress(FileNotFoundError):
@@ -53,6 +53,8 @@ class BlobFiles:
                     )
 
     def remove(self, digest: str, untouched_since: int) -> bool:
+        import shutil
+
         ref = Ref(digest, 0)
         paths = [self._under(kind, ref) for kind in _KINDS]
         with disk.failing_to("remove", paths[0]), self._guard(exclusive=True):

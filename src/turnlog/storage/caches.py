@@ -38,7 +38,9 @@ class Caches:
             _make_private(os.path.dirname(path))
             staged = f"{path}.{os.urandom(6).hex()}.tmp"
             try:
-                with open(staged, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
+                with open(
+                    staged, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)
+                ) as stream:
                     stream.write(frames.compress(codec.encode(value)))
                 os.replace(staged, path)
             finally:

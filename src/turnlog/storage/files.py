@@ -36,6 +36,7 @@ from turnlog.storage.logfile import (
     revision_of,
     scan_of,
 )
+from turnlog.storage.seen import SeenHeaders
 
 _ENCODINGS = {True: "zstd", False: "none"}
 _ENCODING_SAMPLE = 25
@@ -58,6 +59,7 @@ class Files(Backend):
 
     def entries(self) -> Iterator[Entry]:
         entries: list[Entry] = []
+        seen = SeenHeaders(self.cache_folder)
         for project in _folders(self.root):
             try:
                 children = _children(project)
@@ -66,10 +68,11 @@ class Files(Backend):
                 continue
             for child in children:
                 if child.is_dir(follow_symlinks=False):
-                    entries += self._entry(child.path, names.decode_segment(child.name))
+                    entries += seen.entry(child, self._entry)
                 elif child.name.endswith((".jsonl", ".jsonl.zstd")):
                     cause = "a log directly in a project's folder stops DSH from opening any"
                     entries.append(_unreadable(child.name, child.path, cause))
+        seen.save()
         return _with_clashes(entries)
 
     def stat(self, id: str) -> Entry | None:
@@ -308,7 +311,7 @@ def _unreadable(id: str, path: str, cause: TurnlogError | str) -> Entry:
 def _with_clashes(entries: list[Entry]) -> Iterator[Entry]:
     """Add the faults that only show when sessions are seen side by side."""
     ids = Counter(entry.id for entry in entries)
-    encodings = [_path(entry).endswith(".zstd") for entry in entries]
+    encodings = [(entry.path or "").endswith(".zstd") for entry in entries]
     usual = 2 * sum(encodings) >= len(encodings)
     for entry, compressed in zip(entries, encodings, strict=True):
         causes = []
@@ -316,5 +319,8 @@ def _with_clashes(entries: list[Entry]) -> Iterator[Entry]:
             causes.append("another project holds the same id, which stops DSH from listing any")
         if compressed != usual and entry.header:
             causes.append("its encoding differs from the others', which stops DSH from opening any")
-        faults = (*entry.faults, *(Fault(_PLACE, cause) for cause in causes))
-        yield structs.replace(entry, faults=faults) if causes else entry
+        if causes:
+            entry = structs.replace(
+                entry, faults=(*entry.faults, *(Fault(_PLACE, c) for c in causes))
+            )
+        yield entry
