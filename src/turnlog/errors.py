@@ -56,8 +56,8 @@ class CorruptLogError(TurnlogError):
     def __str__(self) -> str:
         return (
             f"session {self.session!r} is damaged at {self.place}: {self.cause}. "
-            f"Nothing was changed. {command('verify', self.session)} lists its faults, "
-            f"and {command('cat', self.session)} prints what can still be read."
+            f"Nothing was changed. {command('doctor', self.session)} explains it, "
+            f"and {command('doctor --fix', self.session)} mends it."
         )
 
 

@@ -29,6 +29,21 @@ class App:
         store = turnlog.open(self.location, root=self.root)
         return click.get_current_context().with_resource(store)
 
+    def readable(self, prefix: str) -> tuple[turnlog.Store, Entry]:
+        """A session and its store; or if it is damaged, a mended copy in a scratch store."""
+        entry = self.find(prefix)
+        try:
+            self.store.inspect(entry)
+        except (turnlog.CorruptLogError, turnlog.UnsupportedFormatError) as error:
+            from turnlog import doctor
+
+            scratch, id = click.get_current_context().with_resource(
+                doctor.readable(self.store, entry)
+            )
+            warn(f"this is what a repair would keep, since {error}")
+            return scratch, scratch.stat(id) or entry
+        return self.store, entry
+
     def find_all(self, prefix: str) -> list[Entry]:
         """As `find`, but an id that is stored in several places gives them all."""
         return [entry for entry in self.store.list() if entry.id == prefix] or [self.find(prefix)]

@@ -25,10 +25,10 @@ def show(app: App, id: str, follow: bool, full: bool) -> None:
 
     It has all that was said, even what the model no longer sees. With --json, each item is a line.
     """
-    entry, printer = app.find(id), Printer(app.json, full)
+    (store, entry), printer = app.readable(id), Printer(app.json, full)
     printer.heading(entry)
     with suppress(KeyboardInterrupt) if follow else nullcontext():
-        for item in transcript(app.store.backend, entry, follow):
+        for item in transcript(store.backend, entry, follow):
             if isinstance(item, list):
                 printer.streaming(item)
             else:

@@ -71,7 +71,7 @@ def _acceptable(call: Call, used: set[str]) -> Call:
     while id in used:
         id, count = f"{stem[: _MAX_ID - 10]}_{count}", count + 1
     used.add(id)
-    return Call(id, tool_name(call.name), _arguments(call.arguments))
+    return Call(id, tool_name(call.name), valid_arguments(call.arguments))
 
 
 def tool_name(name: str) -> str:
@@ -82,7 +82,7 @@ def _plain(text: str, limit: int) -> str:
     return re.sub("[^A-Za-z0-9_-]", "_", text[:limit])
 
 
-def _arguments(text: str) -> str:
+def valid_arguments(text: str) -> str:
     """The model's text if it is a JSON object, and else an object that carries the text."""
     text = well_formed(text)
     try:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from msgspec import structs
 
 from turnlog.errors import UnsupportedFormatError
-from turnlog.log.events import Event, Row
+from turnlog.log.events import Event
 from turnlog.log.values import Json, as_count, as_object, as_text, without
+
+T = TypeVar("T")
 
 _COMPACTION = {f"compact/{part}" for part in ("start", "summary", "end", "prune")}
 _TYPES = frozenset(
@@ -20,10 +23,10 @@ _TYPES = frozenset(
 )
 
 
-def normalise(rows: Iterable[Row], session: str) -> Iterator[Row]:
+def normalise(rows: Iterable[T], session: str) -> Iterator[T | Event]:
     legacy = _Legacy(session)
     for row in rows:
-        if row.type in _TYPES and isinstance(row, Event) and type(row.data) is dict:
+        if isinstance(row, Event) and row.type in _TYPES and type(row.data) is dict:
             yield legacy.normalise(row)
         else:
             yield row

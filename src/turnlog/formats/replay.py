@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from turnlog.errors import CorruptLogError, UnsupportedFormatError
+from turnlog.errors import CorruptLogError, UnsupportedFormatError, command
 from turnlog.formats.dialect import UnknownType
 from turnlog.formats.dialects import DIALECTS
 from turnlog.log import rules
@@ -82,7 +82,8 @@ class Replay:
         elif isinstance(breach, UnknownType):
             raise UnsupportedFormatError(
                 f"session {self.header.id!r} cannot be read at seq {row.seq}: {breach}. A newer "
-                "DSH or a plugin wrote it; upgrade turnlog. Nothing was changed."
+                "DSH or a plugin wrote it. Upgrade turnlog, or have it ignored with "
+                f"{command('doctor --fix', self.header.id)}."
             ) from None
         else:
             raise CorruptLogError(self.header.id, _place(row), str(breach)) from None

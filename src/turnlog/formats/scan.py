@@ -113,7 +113,7 @@ class Scan(ABC):
         return f"byte {offset:,} (seq {self._seq})"
 
 
-class _Lines:
+class Lines:
     """Cuts pieces of text into lines. Only 0x0A ends one: U+2028 occurs raw."""
 
     def __init__(self, skip_header: bool) -> None:
@@ -149,7 +149,7 @@ class PlainScan(Scan):
 
     def rows(self, after: Position = START) -> Iterator[Row]:
         self._seq, self.end = after.seq, after
-        cutter = _Lines(skip_header=after == START)
+        cutter = Lines(skip_header=after == START)
         lines = chain.from_iterable(map(cutter.feed, self._pieces(after.offset)))
         offset = end = after.offset
         try:
@@ -213,7 +213,7 @@ class FramedScan(Scan):
 
     def rows(self, after: Position = START) -> Iterator[Row]:
         self._seq = after.seq
-        cutter = _Lines(skip_header=after == START)
+        cutter = Lines(skip_header=after == START)
         try:
             for pieces in self._committed(after.offset):
                 for piece in pieces:
@@ -252,7 +252,7 @@ class FramedScan(Scan):
             yield pieces
             self._offset = frame.end or self.size
 
-    def _salvaged_rows(self, cutter: _Lines, unfinished: int) -> Iterator[Row]:
+    def _salvaged_rows(self, cutter: Lines, unfinished: int) -> Iterator[Row]:
         taken = -unfinished
         pieces = self._frames.salvage(self._frames.at(self._offset))
         for line in chain.from_iterable(map(cutter.feed, pieces)):

@@ -16,7 +16,7 @@ from turnlog.log.state import State
 from turnlog.log.values import Json, without
 
 _PACKED_FROM = 3
-_USE_V4 = "Use a v4 session, which is the default."
+_USE_V4 = "Use a v4 session, which is the default; `turnlog upgrade` makes one of this."
 
 
 class V0(WritableDialect):

@@ -106,6 +106,11 @@ class Ledger(Struct):
                 "headerSeq must name a request/header that defines each added tool once",
             )
 
+    def next_retry(self, data: Json) -> tuple[str, int]:
+        """The id and the number that the next retry of this step and policy must have."""
+        chain = self.retries.get(_policy(data))
+        return (chain.id, chain.count + 1) if chain else (as_text(data.get("retryId")), 1)
+
     def check_retry(self, data: Json) -> None:
         require(is_name(data.get("retryId")), "it has no retryId")
         if chain := self.retries.get(_policy(data)):

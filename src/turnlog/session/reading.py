@@ -170,7 +170,7 @@ def verify(backend: Backend, entry: Entry) -> Report:
         with backend.read(entry) as reading:
             replay = Replay(reading.header, thorough=True)
             for row in replay.feed(reading.rows()):
-                faults += _attachment_faults(backend, row, checked)
+                faults += attachment_faults(backend, row, checked)
             faults += reading.faults + replay.faults_at_end()
             torn = reading.extent.torn
     except TurnlogError as error:
@@ -180,7 +180,7 @@ def verify(backend: Backend, entry: Entry) -> Report:
     return Report(entry.id, state.next_seq, tuple(dict.fromkeys(faults)), torn, interrupted)
 
 
-def _attachment_faults(backend: Backend, row: Row, checked: set[Ref]) -> Iterator[Fault]:
+def attachment_faults(backend: Backend, row: Row, checked: set[Ref]) -> Iterator[Fault]:
     for block in attachment_blocks(row.data):
         try:
             if (ref := Ref.of(block)) not in checked:

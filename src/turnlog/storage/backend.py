@@ -15,6 +15,7 @@ from msgspec import Struct
 from turnlog.errors import UsageError
 from turnlog.formats import codec
 from turnlog.formats.headers import header_json
+from turnlog.formats.salvage import Damage
 from turnlog.formats.scan import START, Position
 from turnlog.log.events import Row, seq_after
 from turnlog.log.faults import Fault
@@ -149,6 +150,12 @@ class Backend(ABC):
             yield codec.encode(header_json(reading.header)) + b"\n"
             for row in reading.rows():
                 yield codec.encode(row) + b"\n"
+
+    def salvage(self, entry: Entry) -> Iterator[bytes | Damage]:
+        """Every stored line that can still be read, the header first, and the damage between."""
+        with self.read(entry) as reading:
+            yield codec.encode(header_json(reading.header))
+            yield from map(codec.encode, reading.rows())
 
     @abstractmethod
     def create(self, header: Header) -> Writer:

@@ -19,6 +19,7 @@ from turnlog.errors import (
 )
 from turnlog.formats import names
 from turnlog.formats.names import LogName
+from turnlog.formats.salvage import Damage, salvage
 from turnlog.log.faults import Fault
 from turnlog.log.header import Header
 from turnlog.log.values import Json
@@ -52,6 +53,7 @@ class Files(Backend):
         self.root = disk.native(root or os.path.join(home, "sessions"))
         self.cache_folder = None if root else os.path.join(home, "cache", "turnlog")
         self._asked = compressed
+        self._usual: bool | None = None
         self._held: bool | None = None
         self._blobs = BlobFiles(disk.native(home))
 
@@ -76,12 +78,18 @@ class Files(Backend):
         return _with_clashes(entries)
 
     def stat(self, id: str) -> Entry | None:
-        entries = [entry for folder in self._folders_of(id) for entry in self._entry(folder, id)]
+        entries = self.all_of(id)
         in_place = [entry for entry in entries if not entry.faults]
         if len(entries) > 1 and len(in_place) != 1:
             paths = " and ".join(str(entry.path) for entry in entries)
             raise CorruptLogError(id, _PLACE, f"it is stored more than once, at {paths}")
         return next(iter(in_place or entries), None)
+
+    def all_of(self, id: str, folders: list[str] | None = None) -> list[Entry]:
+        """What is stored under an id in each project, or in the given folders."""
+        return [
+            entry for folder in folders or self._folders_of(id) for entry in self._entry(folder, id)
+        ]
 
     def _folders_of(self, id: str) -> list[str]:
         """The header's cwd decides the project, and only the header knows it: so try them all."""
@@ -113,12 +121,12 @@ class Files(Backend):
 
     def _is_at(self, header: Header, folder: str) -> bool:
         try:
-            proper = self._folder(header)
+            proper = self.folder_of(header)
             return proper == folder or os.path.samefile(proper, folder)
         except (OSError, UsageError):
             return False
 
-    def _folder(self, header: Header) -> str:
+    def folder_of(self, header: Header) -> str:
         return os.path.join(
             self.root, names.project_key(header.cwd), names.encode_segment(header.id)
         )
@@ -139,6 +147,11 @@ class Files(Backend):
         path = _path(entry)
         with disk.failing_to("read", path), open(path, "rb") as stream:
             yield from scan_of(stream, os.fstat(stream.fileno()).st_size, path, entry.id).text()
+
+    def salvage(self, entry: Entry) -> Iterator[bytes | Damage]:
+        path = _path(entry)
+        with disk.failing_to("read", path), open(path, "rb") as stream:
+            yield from salvage(stream, os.fstat(stream.fileno()).st_size, name_of(path).compressed)
 
     def is_live(self, entry: Entry) -> bool:
         return locks.is_held(os.path.join(os.path.dirname(_path(entry)), LOCK_FILE))
@@ -194,7 +207,9 @@ class Files(Backend):
         return path
 
     def _new_path(self, header: Header) -> str:
-        return os.path.join(self._folder(header), str(LogName(header.version, self._compressed())))
+        return os.path.join(
+            self.folder_of(header), str(LogName(header.version, self._compressed()))
+        )
 
     def _compressed(self) -> bool:
         """One log in the other encoding would stop DSH from opening any session in the root."""
@@ -210,6 +225,13 @@ class Files(Backend):
                 "another folder."
             )
         return self._held
+
+    def usual_encoding(self) -> bool:
+        """Whether most logs in the root are compressed. A tie goes to DSH's default."""
+        if self._usual is None:
+            counts = Counter(self._encodings())
+            self._usual = counts[True] >= counts[False]
+        return self._usual
 
     def _encodings(self) -> Iterator[bool]:
         for project in _folders(self.root):

@@ -1,0 +1,142 @@
+"""`doctor` and `upgrade`."""
+
+from __future__ import annotations
+
+import click
+from msgspec import structs
+
+import turnlog
+from turnlog import doctor as clinic
+from turnlog.cli.app import App, command
+from turnlog.cli.consent import agree, carry_out, changing_options
+from turnlog.cli.output import one_line, plural, print_json, say, tracked
+from turnlog.doctor.repairing import can_undo, shelved
+from turnlog.formats.headers import NEWEST
+
+
+@command("Mend", "doctor --fix")
+@click.argument("id", required=False)
+@click.option("--fix", is_flag=True, help="Mend what can be mended. The original bytes are kept.")
+@click.option("--undo", is_flag=True, help="Put the original bytes back.")
+@click.option(
+    "--arguments", is_flag=True, help="Also count tool arguments that are not valid JSON."
+)
+@changing_options
+def doctor(
+    app: App, id: str | None, fix: bool, undo: bool, arguments: bool, yes: bool, dry_run: bool
+) -> int:
+    """Find out why DSH cannot open a session, and mend it.
+
+    Without --fix or --undo it changes nothing.
+    """
+    if fix and undo:
+        raise click.UsageError("give --fix or --undo, not both")
+    store = app.store
+    if undo:
+        return _undo(app, id, yes, dry_run)
+    entries = store.list() if id is None else _claimants(app, id)
+    seen = [
+        (e, clinic.examine(store, e, arguments=arguments)) for e in tracked(entries, "Examining")
+    ]
+    sick = [(entry, diagnosis) for entry, diagnosis in seen if diagnosis.findings]
+    for _, diagnosis in () if app.json else sick:
+        _tell(diagnosis)
+    mendable = [entry for entry, diagnosis in sick if diagnosis.repairable]
+    mended: list[turnlog.Entry] = []
+    failures: list[str] = []
+    if fix and agree(
+        app, [f"mend {entry.id}, keeping its original bytes" for entry in mendable], yes, dry_run
+    ):
+        mended, failures = carry_out(
+            mendable, "Mending", lambda e: clinic.repair(store, e, arguments=arguments)
+        )
+    left = (
+        len(sick)
+        - len(mended)
+        + sum(any(f.repair is None for f in d.findings) for e, d in sick if e in mended)
+    )
+    if app.json:
+        sessions = [_json(diagnosis) | {"mended": entry in mended} for entry, diagnosis in sick]
+        print_json({"examined": len(entries), "sessions": sessions, "failures": failures})
+    else:
+        advice = (
+            f" `turnlog doctor --fix` can mend {len(mendable):,}." if mendable and not fix else ""
+        )
+        done = (
+            f" Mended {len(mended):,}; `turnlog doctor --undo` takes that back." if mended else ""
+        )
+        say(f"{plural(len(entries), 'session')} examined, {len(sick):,} with faults.{advice}{done}")
+    return bool(left)
+
+
+def _claimants(app: App, id: str) -> list[turnlog.Entry]:
+    """A session, and any copies of it under other names."""
+    listed = app.store.list()
+    if copies := [entry for entry in listed if id in (entry.id, entry.header and entry.header.id)]:
+        return copies
+    return _claimants(app, app.find(id).id)
+
+
+def _tell(diagnosis: clinic.Diagnosis) -> None:
+    say(one_line(diagnosis.id), "red")
+    say(f"  DSH {diagnosis.findings[0].dsh}.")
+    for finding in diagnosis.findings:
+        more = f", and {finding.count - 1:,} more" if finding.count > 1 else ""
+        say(f"  - {one_line(finding.problem)} (at {one_line(finding.place)}{more})")
+        say(f"    Repair: {one_line(finding.repair or 'none that turnlog can make')}")
+    lost = [finding.lost for finding in diagnosis.findings if finding.lost]
+    say(f"  Lost for good: {one_line('; '.join(lost)) or 'nothing'}.\n")
+
+
+def _json(diagnosis: clinic.Diagnosis) -> dict[str, object]:
+    findings = [structs.asdict(finding) | {"dsh": finding.dsh} for finding in diagnosis.findings]
+    return {"id": diagnosis.id, "path": diagnosis.path, "findings": findings}
+
+
+def _undo(app: App, id: str | None, yes: bool, dry_run: bool) -> int:
+    store = app.store
+    if id is None:
+        ids = [
+            name
+            for name in dict.fromkeys([e.id for e in store.list()] + shelved(store))
+            if can_undo(store, name)
+        ]
+    else:
+        ids = [
+            name
+            for name in [id if can_undo(store, id) else app.find(id).id]
+            if can_undo(store, name)
+        ]
+    agreed = agree(app, [f"put back the original bytes of {name}" for name in ids], yes, dry_run)
+    done, failures = carry_out(
+        ids if agreed else [], "Undoing", lambda name: clinic.undo(store, name)
+    )
+    if app.json:
+        print_json({"undone": done, "failures": failures})
+    else:
+        say(f"Put back {plural(len(done), 'session')}." if ids else "There is nothing to undo.")
+    return bool(failures)
+
+
+@command("Mend", "upgrade trip")
+@click.argument("id", required=False)
+@click.option("-n", "--dry-run", is_flag=True, help="Only say what would be done.")
+@click.option("-y", "--yes", is_flag=True, hidden=True, expose_value=False)
+def upgrade(app: App, id: str | None, dry_run: bool) -> int:
+    """Publish v4 beside one old log, or beside all.
+
+    The old log is kept, but DSH 0.1.5 and earlier will not see what is added after this.
+    """
+    entries = app.store.list() if id is None else [app.find(id)]
+    old = [entry for entry in entries if not entry.header or entry.header.version < NEWEST]
+    agreed = agree(
+        app, [f"upgrade {entry.id}, keeping its old log" for entry in old], True, dry_run
+    )
+    done, failures = carry_out(
+        old if agreed else [], "Upgrading", lambda e: clinic.upgrade(app.store, e)
+    )
+    if app.json:
+        print_json({"upgraded": [entry.id for entry in done], "failures": failures})
+    else:
+        say(f"Upgraded {plural(len(done), 'session')}; {len(entries) - len(old):,} already v4.")
+    return bool(failures)

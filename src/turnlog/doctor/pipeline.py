@@ -1,0 +1,139 @@
+"""The one way to rewrite a log: read leniently, transform, renumber, and write strictly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import structs
+
+from turnlog.doctor.branches import Branch, rows_of, untangle
+from turnlog.doctor.chunks import fold_chunks
+from turnlog.doctor.findings import Notes
+from turnlog.doctor.rebuilding import Rebuilder
+from turnlog.doctor.shaping import Shaper
+from turnlog.doctor.source import Source
+from turnlog.errors import CorruptLogError
+from turnlog.formats import codec, legacy
+from turnlog.formats.headers import NEWEST
+from turnlog.formats.salvage import Damage
+from turnlog.log import rules
+from turnlog.log.events import APPEND, ROLES, Event
+from turnlog.log.faults import Breach
+from turnlog.log.header import Header
+from turnlog.log.messages import message_of
+from turnlog.log.stream import DELTAS
+from turnlog.storage.backend import Line
+
+_MADE_UP = ("interrupted-tool-result-", "forked-tool-result-", "repaired-notice-", "withdrawn-")
+
+
+class Rewrite:
+    """One branch of one log. Making it is a dry run, which finds all that there is to say."""
+
+    def __init__(
+        self,
+        source: Source,
+        old: Header,
+        branch: Branch,
+        notes: Notes,
+        *,
+        id: str | None = None,
+        clean: bool = False,
+        arguments: bool = False,
+    ) -> None:
+        self._source = source
+        self._old = old
+        self._branch = branch
+        self._shaping = clean, arguments
+        forked = id is not None and branch.parted_at > 0
+        self._inherited = max(branch.parted_at, old.seed_length or 0) if forked else old.seed_length
+        self.said: set[str] = set()
+        """The ids of the messages that were really said. They are the same in every generation."""
+        rebuilder = Rebuilder(notes, old.version, self._inherited)
+        for event in self._events(rebuilder, notes):
+            if (
+                event.type in ROLES
+                and event.type != "system/message"
+                and event.surface_op == APPEND
+            ):
+                if not (message_id := message_of(event)["id"]).startswith(_MADE_UP):
+                    self.said.add(message_id)
+        self.state = rebuilder.out.state
+        self.header = structs.replace(
+            old,
+            version=NEWEST,
+            id=id or old.id,
+            parent=old.id if forked else old.parent,
+            seeded=self.state.lifecycle.inherited is not None,
+            seed_length=None,
+            agent_preset="ptc"
+            if old.version < 3 and old.agent_preset == "code"
+            else old.agent_preset,
+            extra={},
+        )
+
+    def lines(self) -> Iterator[Line]:
+        notes = Notes()
+        for event in self._events(Rebuilder(notes, self._old.version, self._inherited), notes):
+            yield Line(event, codec.encode(event))
+
+    def _events(self, rebuilder: Rebuilder, notes: Notes) -> Iterator[Event]:
+        rows = rows_of(self._source, self._branch)
+        if self._old.version == 0:
+            rows = legacy.normalise(rows, self._old.id)
+        try:
+            yield from rebuilder.run(self._shaped(fold_chunks(rows), notes))
+            rules.check_end(rebuilder.out.state)
+        except Breach as breach:
+            raise CorruptLogError(
+                self._old.id, notes.place, f"it cannot be rebuilt: {breach}"
+            ) from None
+
+    def _shaped(self, events: Iterable[Event | Damage], notes: Notes) -> Iterator[Event | Damage]:
+        shaper = Shaper(self._old.version, notes, *self._shaping)
+        for event in events:
+            if isinstance(event, Event):
+                notes.place = f"seq {event.seq}"
+                if self._old.version >= 2 or event.type not in (DELTAS, "assistant/attempt"):
+                    event = shaper.shape(event)
+            yield event
+
+
+def rewrites(
+    source: Source,
+    header: Header,
+    notes: Notes,
+    *,
+    id: str | None = None,
+    clean: bool = False,
+    arguments: bool = False,
+) -> list[Rewrite]:
+    """The session's own, and then one for each other branch that has to become a session."""
+    if header.extra:
+        notes.place = "the header"
+        notes.add(
+            "old-log",
+            "the header has members that DSH does not know",
+            "drop them",
+            removed=header.extra,
+        )
+    main, *others = untangle(source, notes)
+    made = [
+        Rewrite(
+            source,
+            header,
+            structs.replace(main, parted_at=0),
+            notes,
+            id=id,
+            clean=clean,
+            arguments=arguments,
+        )
+    ]
+    for number, branch in enumerate(others, 2):
+        name = f"{(id or header.id)[:40]}-branch-{branch.parted_at}" + (
+            f"-{number}" if len(others) > 1 else ""
+        )
+        made.append(
+            Rewrite(source, header, branch, Notes(), id=name, clean=clean, arguments=arguments)
+        )
+    return made

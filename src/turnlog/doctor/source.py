@@ -1,0 +1,117 @@
+"""A stored log, read as leniently as can be. It may be gone through any number of times."""
+
+from __future__ import annotations
+
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import suppress
+
+from turnlog.doctor.findings import Notes
+from turnlog.errors import CorruptLogError
+from turnlog.formats import codec
+from turnlog.formats.codec import OverLimit
+from turnlog.formats.headers import check_version, parse_header
+from turnlog.formats.salvage import Damage
+from turnlog.log.events import Event, Row, Run
+from turnlog.log.faults import Breach
+from turnlog.log.header import Header
+from turnlog.log.values import Json, as_count, as_object, is_count, is_name, without
+from turnlog.storage.backend import Backend, Entry
+
+_ENVELOPE = ("type", "seq", "time", "data", "surfaceOp", "sourceEventSeqs", "ignorable")
+_RETIRED = ("sandboxMode", "approvalPolicy")
+_MAX_BAD_LINES = 100_000
+
+
+class Source:
+    def __init__(self, backend: Backend, entry: Entry) -> None:
+        self.entry = entry
+        self._backend = backend
+
+    def header(self, notes: Notes) -> Header | None:
+        """None if it is gone. Raises for a generation that is newer than we are."""
+        value = self._first_value()
+        if value.get("type") != "session":
+            return None
+        notes.place = "the header"
+        check_version(value.get("version"), f"session {self.entry.id!r}")
+        if retired := {key: value[key] for key in _RETIRED if key in value}:
+            notes.add("old-log", "the header has retired fields", "drop them", removed=retired)
+        defaults = {"delegationDepth": 0} | ({"isSeeded": False} if value["version"] >= 2 else {})
+        with suppress(Breach):
+            return parse_header(defaults | without(value, *_RETIRED), self.entry.id)
+        return None
+
+    def rows(self, notes: Notes) -> Iterator[Row | Damage]:
+        """Seqs are not checked. Of the damage, only holes are passed on; the rest is noted."""
+        bad = 0
+        for item in self._lines():
+            if isinstance(item, bytes):
+                try:
+                    row = self._row(item, notes)
+                except OverLimit as breach:
+                    raise CorruptLogError(self.entry.id, "a line", str(breach)) from None
+                except Breach as breach:
+                    row = Damage("hole", "a line", f"a line cannot be read: {breach}")
+                if not isinstance(row, Event | Run) and (bad := bad + 1) > _MAX_BAD_LINES:
+                    raise CorruptLogError(
+                        self.entry.id, "its lines", f"over {_MAX_BAD_LINES:,} are not events"
+                    )
+                if row is not None:
+                    yield row
+            elif item.kind == "hole":
+                yield item
+            else:
+                notes.place = item.place
+                kind, repair = (
+                    ("crash-tail", "cut them off")
+                    if item.kind == "tail"
+                    else ("bad-framing", "write the same text again, properly framed")
+                )
+                notes.add(kind, item.cause, repair)
+
+    def _lines(self) -> Iterator[bytes | Damage]:
+        try:
+            yield from self._backend.salvage(self.entry)
+        except OverLimit as breach:
+            raise CorruptLogError(self.entry.id, "the file", str(breach)) from None
+
+    def _first_value(self) -> Json:
+        for item, _ in zip(self._lines(), range(1000), strict=False):
+            if isinstance(item, bytes) and (line := item.removeprefix(BOM_UTF8)).strip():
+                with suppress(Breach):
+                    return as_object(codec.decode(line))
+                break
+        return {}
+
+    def _row(self, line: bytes, notes: Notes) -> Row | Damage | None:
+        with suppress(Breach):
+            return codec.decode_row(line)
+        if line.startswith(BOM_UTF8) or not line.strip():
+            notes.place = "the file"
+            notes.add("bad-framing", "an editor has added a BOM or blank lines", "leave them out")
+            if not (line := line.removeprefix(BOM_UTF8)).strip():
+                return None
+        # Zeros where a write never landed can run straight into a later line that did.
+        value = as_object(codec.decode(line.rpartition(b"\0")[2]))
+        if value.get("type") == "session" and "seq" not in value:
+            return None
+        if not (is_name(value.get("type")) and is_count(value.get("seq"))):
+            return codec.decode_row(line)
+        notes.place = f"seq {as_count(value['seq'])}"
+        notes.add(
+            "malformed",
+            "an event's envelope is wrong",
+            "keep the members that belong",
+            removed=without(value, *_ENVELOPE) or None,
+        )
+        op, cited = value.get("surfaceOp"), value.get("sourceEventSeqs")
+        return Event(
+            value["type"],
+            as_count(value["seq"]),
+            as_count(value.get("time")),
+            value.get("data", {}),
+            op if isinstance(op, str | dict) else None,
+            cited if isinstance(cited, list) else None,
+            value.get("ignorable") is True,
+        )
