@@ -46,7 +46,10 @@ def _never_the_real_home(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def home(tmp_path):
+def home(request, tmp_path):
+    """$TURNLOG_TEST_STORE runs the tests that need no files on `sqlite` or `postgres` instead."""
+    if kind := os.environ.get("TURNLOG_TEST_STORE"):
+        return request.getfixturevalue("new_location")(kind)
     return tmp_path / "home"
 
 
