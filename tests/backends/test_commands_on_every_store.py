@@ -18,7 +18,7 @@ import turnlog
 def test_the_commands_that_read_show_the_session(any_store, location):
     chat(any_store, "trip")
     for command in ("show", "cat", "events", "messages"):
-        assert "Book the 9:05" in cli(location, command, "tr").output
+        assert b"Book the 9:05" in cli(location, command, "tr").stdout_bytes
     assert "trip" in cli(location, "ls").output
     assert cli_lines(location, "events", "tr") == [e.to_json() for e in any_store.events("trip")]
     for words in (["usage"], ["verify"], ["files", "tr"], ["recover", "tr"]):
@@ -40,6 +40,15 @@ def test_the_commands_that_write_change_the_session(any_store, location, tmp_pat
     assert_sound(any_store, "trip"), assert_sound(any_store, "copy")
 
 
+def test_an_old_session_is_upgraded_and_found_healthy(location):
+    with turnlog.open(location, format=0) as store:
+        chat(store, "trip")
+        before = texts(store.inspect("trip"))
+        cli(location, "upgrade", "trip")
+        cli(location, "doctor")
+        assert (store.stat("trip").header.version, texts(store.inspect("trip"))) == (4, before)
+
+
 def test_a_session_and_its_image_leave_and_come_back(any_store, location, tmp_path):
     image, archive = turnlog.Image(picture("red")), str(tmp_path / "trip.zip")
     with any_store.session("trip") as session, session.turn(["See", image]):
@@ -52,7 +61,7 @@ def test_a_session_and_its_image_leave_and_come_back(any_store, location, tmp_pa
     cli(location, "import", archive)
     assert list(any_store.events("trip")) == events
     assert_sound(any_store, "trip")
-    cli(location, "prune", "--max-size", "1", "--yes")
+    cli(location, "prune", "--max-size", "1b", "--yes")
     assert any_store.list() == []
 
 

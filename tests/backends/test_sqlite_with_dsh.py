@@ -33,15 +33,20 @@ def test_a_recorded_database_gives_the_history_and_closers_that_dsh_gave(recorde
     assert before.items() <= data().items()
     with turnlog.open(database) as store:
         for theirs in expected:
+            warnings = store.verify(theirs["id"]).faults
             with store.session(theirs["id"]) as session:
                 chat(session)
-            assert_sound(store, theirs["id"])
+            report = store.verify(theirs["id"])
+            assert (report.ok, report.faults, report.interrupted) == (True, warnings, False)
 
 
 def inside_a_tool(session, die):
-    with session.turn("Book it") as turn, turn.step("p", "m") as step:
-        with step.run(step.tool_call("c1", "book")):
-            die()
+    with (
+        session.turn("Book it") as turn,
+        turn.step("p", "m") as step,
+        step.run(step.tool_call("c1", "book")),
+    ):
+        die()
 
 
 @pytest.mark.slow
