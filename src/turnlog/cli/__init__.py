@@ -9,6 +9,7 @@ from turnlog.cli import (
     doctoring,
     listing,
     mending,
+    recalling,
     steering,
     viewing,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "listing",
     "main",
     "mending",
+    "recalling",
     "steering",
     "viewing",
 ]

@@ -19,6 +19,8 @@ from turnlog.cli.endpoint import KEY_VARIABLES, connect, endpoint_options
 from turnlog.cli.output import one_line, print_json, safe, say
 from turnlog.cli.steering import describe_compaction, describe_goal
 from turnlog.log.messages import new_id
+from turnlog.recall import Recall
+from turnlog.recall.tools import RecallTools
 
 _DEFAULT_WINDOW = 32_000
 _HELP = """/goal [OBJECTIVE | edit OBJECTIVE | pause | resume | clear]
@@ -81,6 +83,7 @@ class _Chat:
         self._options = options
         self._model = connect(session, options["model"], options["base_url"], options["key_env"])
         self._images = [turnlog.Image(path) for path in options["images"]]
+        self._recall = Recall(app.store)
         self._mid_line = False
         self._enter(session)
 
@@ -93,6 +96,8 @@ class _Chat:
             Tool(schema, partial(goals.call_tool, self._goals, schema["function"]["name"]))
             for schema in goals.TOOLS
         ]
+        memory = RecallTools(self._recall, session.header.cwd or os.getcwd(), session=session.id)
+        tools += [Tool(s, partial(memory.call, s["function"]["name"])) for s in memory.schemas()]
         if options["shell"]:
             hidden = {*KEY_VARIABLES, "OPENAI_BASE_URL", "TURNLOG_STORE", options["key_env"]}
             tools.append(shell_tool(self._app.store, session, self._confirm, hidden))

@@ -35,7 +35,7 @@ class Caches:
         """A cache that cannot be written costs time, and nothing else."""
         with suppress(OSError):
             path = self._path(name)
-            _make_private(os.path.dirname(path))
+            make_private(os.path.dirname(path))
             staged = f"{path}.{os.urandom(6).hex()}.tmp"
             try:
                 with open(
@@ -61,9 +61,9 @@ class Caches:
         return os.path.join(self._folder, f"{name}.{FORMAT}.zstd")
 
 
-def _make_private(folder: str) -> None:
+def make_private(folder: str) -> None:
     if not os.path.isdir(folder):
-        _make_private(os.path.dirname(folder))
+        make_private(os.path.dirname(folder))
         with suppress(FileExistsError):
             os.mkdir(folder, 0o700)
     elif not os.stat(folder).st_mode & stat.S_IWUSR:  # Root could write here, and should not.

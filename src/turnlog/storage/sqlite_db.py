@@ -227,7 +227,7 @@ class Database:
                 db.execute(statement)
             db.execute("INSERT OR IGNORE INTO persistence_state VALUES (1, ?)", [new_id()])
             db.commit()
-            _use_wal(db)
+            use_wal(db)
             with self.reading():  # Revisions are spelled with the store's id, which may be new.
                 pass
         except BaseException:
@@ -251,7 +251,7 @@ def _is_no_database(error: sqlite3.Error) -> bool:
     return getattr(error, "sqlite_errorname", "") == "SQLITE_NOTADB"
 
 
-def _use_wal(db: sqlite3.Connection) -> None:
+def use_wal(db: sqlite3.Connection) -> None:
     """SQLite does not wait for the lock that this takes, so rivals that start together must."""
     deadline = time.monotonic() + _BUSY_SECONDS
     while True:

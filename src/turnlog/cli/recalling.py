@@ -1,0 +1,222 @@
+"""`search`, `notes`, `trace` and `mcp`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+from msgspec import structs
+
+from turnlog.cli.app import App, command
+from turnlog.cli.output import moment, one_line, print_json, say, table, warn, working
+
+if TYPE_CHECKING:
+    from turnlog.recall import Hit
+
+_TIME = click.DateTime(["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S"])
+
+
+def _index_options(function: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        click.option("--in-memory", is_flag=True, help="Keep no index on disk."),
+        click.option(
+            "--embedding-model",
+            "model",
+            metavar="NAME",
+            help="A hub's model or a folder; implies --semantic.",
+        ),
+        click.option("--semantic", is_flag=True, help="Search by meaning too, with a local model."),
+    ):
+        function = option(function)
+    return function
+
+
+@command("Look", "search 'which train did we book?' --project .")
+@click.argument("query", nargs=-1, required=True)
+@click.option("-n", "--limit", type=click.IntRange(1), default=10, show_default=True)
+@click.option(
+    "-C",
+    "--around",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Also show N messages on each side.",
+)
+@click.option("--project", metavar="FOLDER")
+@click.option("--session", metavar="ID")
+@click.option("--since", type=_TIME, metavar="DATE")
+@click.option("--until", type=_TIME, metavar="DATE", help="A day alone means its end.")
+@click.option("--role", help="user, assistant, tool, context, summary, note or event.")
+@click.option("--tool", metavar="NAME", help="Only its calls and results.")
+@click.option(
+    "--visible/--hidden", default=None, help="Only what the model still sees, or does not."
+)
+@_index_options
+def search(
+    app: App,
+    query: tuple[str, ...],
+    around: int,
+    session: str | None,
+    until: datetime | None,
+    semantic: bool,
+    model: str | None,
+    in_memory: bool,
+    **filters: Any,
+) -> None:
+    """Find anything that was ever said.
+
+    QUERY is a question, keywords or a "quoted phrase", in English, Chinese or both.
+    """
+    from turnlog.recall import Recall
+
+    if until and until.time() == datetime.min.time():
+        until = datetime.combine(until, datetime.max.time())
+    with (
+        working("Indexing") as progress,
+        Recall(
+            app.store, in_memory=in_memory, embed=model or semantic, progress=progress
+        ) as recall,
+    ):
+        hits = recall.search(
+            " ".join(query), session=session and app.find(session).id, until=until, **filters
+        )
+        near = [recall.around(hit, before=around, after=around) if around else [] for hit in hits]
+        problems = recall.catch_up()
+    for problem in problems.values():
+        warn(f"not searched in full: {problem}")
+    if app.json:
+        print_json(
+            [
+                structs.asdict(hit) | ({"around": others} if around else {})
+                for hit, others in zip(hits, near, strict=True)
+            ]
+        )
+        return
+    for hit, others in zip(hits, near, strict=True):
+        hidden = "" if hit.visible or hit.role == "event" else ", hidden from the model"
+        say(
+            one_line(
+                f"{hit.session} #{hit.seq} · {moment(hit.time)} · {' '.join([hit.role, *hit.tools])}{hidden}"
+            ),
+            "cyan",
+        )
+        for other in others or [hit]:
+            if other.seq == hit.seq:
+                _highlighted(hit)
+            else:
+                say(f"  {other.role}: {one_line(other.text, 160)}", dim=True)
+    if not hits:
+        say("Nothing found.")
+
+
+def _highlighted(hit: Hit) -> None:
+    say("  ", end="")
+    position = 0
+    for start, end in hit.highlights:
+        say(hit.snippet[position:start], end="")
+        say(hit.snippet[start:end], "yellow", end="")
+        position = end
+    say(hit.snippet[position:])
+
+
+@command("Work", "notes remember 'We deploy on Tuesdays'")
+@click.argument(
+    "action", type=click.Choice(["list", "remember", "revise", "forget"]), default="list"
+)
+@click.argument("words", nargs=-1, metavar="[NOTE_ID] [TEXT]")
+@click.option("--user", is_flag=True, help="Your own notes, which every project sees.")
+@click.option("--project", metavar="FOLDER", default=".", help="Default: this folder.")
+def notes(app: App, action: str, words: tuple[str, ...], user: bool, project: str) -> None:
+    """List or change the notes of a project, or your own."""
+    from turnlog.recall import Notes
+
+    if not {"list": not words, "forget": len(words) == 1, "revise": len(words) > 1}.get(
+        action, words
+    ):
+        raise click.UsageError(
+            "give one of: list; remember TEXT; revise NOTE_ID TEXT; forget NOTE_ID"
+        )
+    scope, shown = Notes(app.store, None if user else project), []
+    if action == "list":
+        shown = scope.all()
+    elif action == "remember":
+        shown = [scope.remember(" ".join(words))]
+    elif action == "revise":
+        shown = [scope.revise(words[0], " ".join(words[1:]))]
+    else:
+        scope.forget(words[0])
+    if app.json:
+        print_json(shown)
+    elif shown:
+        table(
+            ["NOTE", "WHEN", "FROM", "TEXT"],
+            [[n.id, moment(n.time), n.source or "-", n.text] for n in shown],
+        )
+    else:
+        say(f"Hidden. It is still in the log {scope.session}." if words else "No notes.")
+
+
+@command("Look", "trace trip 12")
+@click.argument("id")
+@click.argument("seq", type=click.IntRange(0), required=False)
+def trace(app: App, id: str, seq: int | None) -> None:
+    """Show a session's family, or what an event replaced and was replaced by."""
+    from turnlog.recall import trace_event, trace_session
+
+    entry = app.find(id)
+    if seq is not None:
+        event = trace_event(app.store, entry, seq)
+        if app.json:
+            return print_json(event)
+        say(
+            one_line(
+                f"{event.type} at seq {seq}; the model {'sees' if event.visible else 'does not see'} it"
+            )
+        )
+        for name in ("replaced", "replaced_by", "cites", "cited_by"):
+            if seqs := getattr(event, name):
+                say(f"  {name.replace('_', ' ')}: {', '.join(map(str, seqs))}")
+        return None
+    family = trace_session(app.store, entry)
+    if app.json:
+        return print_json(family)
+    if not family.complete:
+        say("(an ancestor is missing)", dim=True)
+    for depth, ancestor in enumerate(reversed(family.ancestors)):
+        say("  " * depth + one_line(ancestor.id))
+    say("  " * len(family.ancestors) + one_line(family.id), "cyan")
+    stack = [(len(family.ancestors), family.id, "")]
+    while stack:
+        depth, name, kind = stack.pop()
+        if kind:
+            say("  " * depth + one_line(f"{name} ({kind})"))
+        stack += [
+            (depth + 1, r.id, r.kind) for r in reversed(family.descendants) if r.parent == name
+        ]
+    return None
+
+
+@command("Work", "mcp --project ~/work/app")
+@click.option(
+    "--project", metavar="FOLDER", help="The one project that it sees. Default: this folder."
+)
+@click.option("--all-projects", is_flag=True, help="Let it search and read every project.")
+@_index_options
+def mcp(
+    app: App,
+    project: str | None,
+    all_projects: bool,
+    semantic: bool,
+    model: str | None,
+    in_memory: bool,
+) -> None:
+    """Serve search and notes to any agent, over MCP on stdio."""
+    from turnlog.integrations.mcp import server
+    from turnlog.recall import Recall
+    from turnlog.recall.tools import RecallTools
+
+    with Recall(app.store, in_memory=in_memory, embed=model or semantic) as recall:
+        server(RecallTools(recall, project or os.getcwd(), everywhere=all_projects)).run()

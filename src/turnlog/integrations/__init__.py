@@ -1,0 +1,1 @@
+"""Other people's protocols. Each module imports its own framework, and nothing else does."""

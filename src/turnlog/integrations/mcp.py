@@ -1,0 +1,101 @@
+"""MCP, both ways: our recall as a server, and any memory server as a provider."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
+from typing import Any
+
+from turnlog.errors import TurnlogError, needs_extra
+from turnlog.log.values import Json, printable
+from turnlog.recall import Memory
+from turnlog.recall.tools import RecallTools
+
+with needs_extra("mcp"):
+    import mcp
+    from mcp.server.mcpserver import MCPServer
+    from mcp.server.mcpserver.exceptions import ToolError
+
+__all__ = ["McpMemory", "server"]
+
+
+def server(tools: RecallTools) -> MCPServer[Any]:
+    made: MCPServer[Any] = MCPServer("turnlog", log_level="WARNING")
+    for function in tools.functions():
+        made.tool(structured_output=False)(_telling(function))
+    return made
+
+
+def _telling(function: Callable[..., str]) -> Callable[..., str]:
+    """The SDK hides an ordinary exception's text, and ours tell the model what to do next."""
+
+    @wraps(function)
+    def call(**arguments: Any) -> str:
+        try:
+            return function(**arguments)
+        except TurnlogError as error:
+            raise ToolError(printable(str(error))[:500]) from None
+
+    return call
+
+
+class McpMemory:
+    """A memory server as a `turnlog.recall.Provider`. It is started on stdio for each call.
+
+    `search` and `remember` each give the name of the server's tool, and make its arguments. The
+    defaults are those of `turnlog mcp`.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        *,
+        search: Callable[[str, int], tuple[str, Json]] = lambda query, limit: (
+            "recall_search",
+            {"query": query, "limit": limit},
+        ),
+        remember: Callable[[str], tuple[str, Json]] = lambda text: (
+            "recall_remember",
+            {"text": text},
+        ),
+        env: Mapping[str, str] | None = None,
+        timeout: float = 30,
+    ) -> None:
+        self._server = mcp.StdioServerParameters(
+            command=command[0], args=list(command[1:]), env=dict(env) if env else None
+        )
+        self._search = search
+        self._remember = remember
+        self._timeout = timeout
+
+    def recall(self, query: str, limit: int) -> list[Memory]:
+        name, arguments = self._search(query, limit)
+        texts = [
+            text for text in self._call(name, arguments) if text.strip() not in ("", "[]", "{}")
+        ]
+        return [Memory(text, f"the memory server's {name}") for text in texts[:limit]]
+
+    def remember(self, text: str) -> object:
+        return self._call(*self._remember(text))
+
+    def _call(self, name: str, arguments: Json) -> list[str]:
+        async def call() -> Any:
+            async with (
+                asyncio.timeout(self._timeout),
+                mcp.Client(mcp.stdio_client(self._server)) as client,
+            ):
+                return await client.call_tool(name, arguments)
+
+        try:
+            with ThreadPoolExecutor(1) as thread:  # The caller's own thread may have a loop.
+                result = thread.submit(asyncio.run, call()).result()
+        except Exception as error:
+            raise TurnlogError(
+                f"the memory server {self._server.command} did not answer ({error!r:.200}); check its command"
+            ) from error
+        texts = [block.text for block in result.content if block.type == "text"]
+        if result.is_error:
+            raise TurnlogError(f"the memory server refused {name}: {' '.join(texts)[:300]}")
+        return texts

@@ -1,0 +1,64 @@
+"""What of a log is searched. Reasoning and system prompts are not."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from turnlog.log.events import APPEND, ROLES, Event
+from turnlog.log.lifecycle import call_of
+from turnlog.log.messages import attachment_blocks, blocks, message_of, text_of
+from turnlog.log.values import as_list, as_object, as_text
+
+NOTE = "plugin:turnlog/note"
+RECALLED = "plugin:turnlog/recall"
+OWN_TOOLS = ("recall_search", "recall_read", "recall_trace", "recall_remember", "recall_forget")
+
+
+class Document(Struct, frozen=True):
+    role: str
+    text: str
+    message_id: str = ""
+    tools: tuple[str, ...] = ()
+    is_copy: bool = False
+
+
+def document_of(event: Event, calls: dict[str, str]) -> Document | None:
+    """`calls` has the names of the calls that await results, and is kept up to date."""
+    data = as_object(event.data)
+    if event.type == NOTE:
+        return Document("note", as_text(data.get("text")), as_text(data.get("id")))
+    if event.type == "todo/write":
+        return Document(
+            "event",
+            "\n".join(as_text(as_object(t).get("content")) for t in as_list(data.get("todos"))),
+        )
+    if event.type == "turn/end":
+        calls.clear()
+        return Document(
+            "event", as_text(as_object(as_object(data.get("reason")).get("error")).get("message"))
+        )
+    if event.type not in ROLES or event.type == "system/message":
+        return None
+    message = message_of(event)
+    role, kind = message["role"], message["source"]["kind"]
+    asked = list(map(call_of, blocks(message, "tool-call")))
+    calls |= {call.id: call.name for call in asked}
+    tools = (
+        [calls.get(as_text(message.get("toolCallId")), "")]
+        if role == "tool"
+        else [call.name for call in asked]
+    )
+    # What recall gave an agent would otherwise be found again, in place of its source.
+    if kind == RECALLED or (role == "tool" and tools[0].endswith(OWN_TOOLS)):
+        return None
+    lines = [
+        text_of(message),
+        *(f"{c.name} {c.arguments}" for c in asked if not c.name.endswith(OWN_TOOLS)),
+    ]
+    lines += [
+        as_text(block["attachment"].get("name")) for block in attachment_blocks(message["content"])
+    ]
+    if role in ("user", "developer") and kind != "user":
+        role = "summary" if kind == "compact-checkpoint" else "context"
+    is_pruned = role == "tool" and event.surface_op != APPEND
+    return Document(role, "\n".join(filter(None, lines)), message["id"], tuple(tools), is_pruned)

@@ -1,0 +1,100 @@
+"""What a search is limited to, and what it gives back."""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime
+
+from msgspec import Struct
+
+from turnlog.recall.notes import USER_NOTES
+from turnlog.recall.words import Term, storable
+from turnlog.storage.sql import key_of
+
+ROLES = ("user", "assistant", "tool", "context", "summary", "note", "event")
+SNIPPET_CHARS = 240
+
+Time = datetime | int
+
+
+class Hit(Struct, frozen=True, kw_only=True):
+    session: str
+    seq: int
+    time: int
+    """Unix milliseconds."""
+    project: str | None
+    role: str
+    tools: list[str]
+    visible: bool
+    """Whether that session's model still sees it."""
+    id: str
+    """The message's, or the note's."""
+    text: str
+    score: float = 0
+    snippet: str = ""
+    highlights: list[tuple[int, int]] = []
+    """Where in the snippet each matching word starts and ends."""
+
+
+class Filter(Struct, frozen=True, kw_only=True):
+    project: str | None = None
+    session: str | None = None
+    since: Time | None = None
+    until: Time | None = None
+    role: str | None = None
+    tool: str | None = None
+    visible: bool | None = None
+    unseen_by: str | None = None
+
+    def sql(self) -> tuple[str, list[object]]:
+        """A condition on the document `d` and its session `s`."""
+        conditions = {
+            f"(s.cwd = ? OR s.id = '{USER_NOTES}')": self.project and storable(self.project),
+            "s.id = ?": self.session and key_of(self.session),
+            "d.time >= ?": _milliseconds(self.since),
+            "d.time <= ?": _milliseconds(self.until),
+            "d.role = ?": self.role,
+            "instr(d.tools, char(10) || ? || char(10))": self.tool and storable(self.tool),
+            "d.visible = ?": self.visible,
+            "NOT (s.id = ? AND d.visible)": self.unseen_by and key_of(self.unseen_by),
+        }
+        given = {text: value for text, value in conditions.items() if value is not None}
+        return " AND ".join(given), list(given.values())
+
+
+def _milliseconds(time: Time | None) -> float | None:
+    return time.timestamp() * 1000 if isinstance(time, datetime) else time and float(time)
+
+
+def snippet_of(text: str, terms: list[Term]) -> tuple[str, list[tuple[int, int]]]:
+    """The stretch with the most different words of the query in it."""
+    patterns = sorted(
+        (_pattern(text) for term in terms for text in term.spellings), key=len, reverse=True
+    )
+    finder = re.compile("|".join(filter(None, patterns)) or "(?!)", re.IGNORECASE)
+    found = [match for match, _ in zip(finder.finditer(text), range(200), strict=False)]
+
+    def variety(first: re.Match[str]) -> int:
+        return len(
+            {m[0].lower() for m in found if 0 <= m.start() - first.start() < SNIPPET_CHARS * 3 // 4}
+        )
+
+    start = max(0, max(found, key=variety).start() - SNIPPET_CHARS // 4) if found else 0
+    start = max(0, min(start, len(text) - SNIPPET_CHARS))
+    end = start + SNIPPET_CHARS
+    snippet = "…" * bool(start) + " ".join(text[start:end].split()) + "…" * (end < len(text))
+    return snippet, [match.span() for match in finder.finditer(snippet)]
+
+
+def _pattern(text: str) -> str:
+    """Near enough to the stemmer to show a reader why this was found."""
+    patterns = []
+    for word in re.findall(r"[^\W_]+", text):
+        stem = re.sub("(?<=...)(ing|ed|ies|es|s|e|y)$", "", word)
+        ending = "[a-z]{0,4}" if len(word) > 2 else ""
+        patterns.append(
+            f"(?<![a-z0-9]){re.escape(stem)}{ending}(?![a-z0-9])"
+            if word.isascii()
+            else re.escape(word)
+        )
+    return r"[\W_]{0,8}".join(patterns)

@@ -1,0 +1,231 @@
+"""The index: SQLite FTS5, kept level with the logs by reading only what is new in them."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from msgspec import Struct
+
+from turnlog.errors import StorageError, TurnlogError
+from turnlog.formats import codec
+from turnlog.formats.dialects import DIALECTS
+from turnlog.formats.scan import START
+from turnlog.log.events import APPEND, END_SEED, ROLES, Event, cited, seq_after
+from turnlog.log.faults import Breach
+from turnlog.log.header import Header
+from turnlog.log.values import as_object
+from turnlog.recall.documents import Document, document_of
+from turnlog.recall.words import indexable, speaker_of, storable
+from turnlog.session.loading import Bookmark
+from turnlog.storage.backend import Backend, Entry, Reading
+from turnlog.storage.caches import make_private
+from turnlog.storage.sql import key_of
+from turnlog.storage.sqlite_db import use_wal
+
+FILE = "recall.1.db"
+"""The number rises with any change to the tables, or to what goes into them."""
+
+SESSION_SPAN = 1 << 32
+"""A document's id is its session's key times this, plus its number. So neighbours are adjacent."""
+
+_BUSY_SECONDS = 600
+_SCHEMA = (
+    """CREATE TABLE IF NOT EXISTS sessions (key INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE,
+        cwd TEXT, revision TEXT, progress BLOB, problem TEXT)""",
+    """CREATE TABLE IF NOT EXISTS documents (id INTEGER PRIMARY KEY, session INTEGER, seq INTEGER,
+        time INTEGER, role TEXT, tools TEXT, visible INTEGER, is_copy INTEGER, speaker TEXT,
+        message_id TEXT, text TEXT)""",
+    "CREATE INDEX IF NOT EXISTS by_seq ON documents (session, seq)",
+    """CREATE VIRTUAL TABLE IF NOT EXISTS words USING
+        fts5(text, content='', tokenize='porter unicode61 remove_diacritics 2')""",
+    "CREATE TABLE IF NOT EXISTS vectors (model TEXT, id INTEGER, vector BLOB, UNIQUE (model, id))",
+)
+
+
+class _Progress(Struct):
+    bookmark: Bookmark | None = None
+    next_seq: int = 0
+    count: int = 0
+    calls: dict[str, str] = {}
+
+
+class Index:
+    """With no folder, or one that cannot be written, it is kept in memory."""
+
+    def __init__(self, folder: str | None) -> None:
+        self.path = None
+        with suppress(OSError):
+            if folder:
+                make_private(folder)
+                path = os.path.join(folder, FILE)
+                with suppress(FileExistsError):
+                    os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+                self._file, self.path = os.stat(path), path
+        self.db = sqlite3.connect(
+            self.path or ":memory:", _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+
+    def prepare(self) -> None:
+        use_wal(self.db)
+        self.db.execute("PRAGMA synchronous = NORMAL")
+        self.db.execute("PRAGMA secure_delete = ON")
+        if not self.db.execute("SELECT 1 FROM sqlite_master WHERE name = 'vectors'").fetchone():
+            with self.writing():
+                for statement in _SCHEMA:
+                    self.db.execute(statement)
+
+    def is_gone(self) -> bool:
+        """`rm` deletes the whole file, as the one sure way to leave none of a session's text."""
+        try:
+            return bool(self.path) and not os.path.samestat(self._file, os.stat(self.path or ""))
+        except OSError:
+            return True
+
+    def discard(self) -> None:
+        gone = self.is_gone()
+        self.db.close()
+        for suffix in ("-wal", "-shm", "") if self.path and not gone else ():
+            with suppress(OSError):
+                os.unlink(f"{self.path}{suffix}")
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        self.db.execute("BEGIN IMMEDIATE")
+        try:
+            yield
+            self.db.commit()
+        finally:
+            self.db.rollback()
+
+    def catch_up(self, backend: Backend, progress: Callable[[str], object]) -> None:
+        # Read before the listing, so that a session which another process adds meanwhile is safe.
+        known = dict(self.db.execute("SELECT id, revision FROM sessions"))
+        entries: dict[str, Entry] = {}
+        for entry in backend.entries():
+            if entry.header is None or entry.header.id == entry.id:  # Not a copy under a new name.
+                entries[key_of(entry.id)] = min(
+                    entries.get(key_of(entry.id), entry),
+                    entry,
+                    key=lambda e: (len(e.faults), e.path or ""),
+                )
+        for id in known.keys() - entries.keys():
+            with self.writing():
+                self._drop(id)
+        for id, entry in entries.items():
+            if known.get(id) != entry.revision:
+                progress(entry.id)
+                with self.writing():
+                    self._update(backend, id, entry)
+
+    def _update(self, backend: Backend, id: str, entry: Entry) -> None:
+        stored = self.db.execute(
+            "SELECT key, revision, progress FROM sessions WHERE id = ?", [id]
+        ).fetchone()
+        if stored and stored[1] == entry.revision:
+            return
+        progress, revision, problem = _Progress(), entry.revision, None
+        try:
+            with backend.read(entry) as reading:
+                progress = codec.decode_as(stored[2], _Progress) if stored else progress
+                if not (progress.bookmark and progress.bookmark.holds(reading)):
+                    self._drop(id)
+                    progress = _Progress()
+                self._read(self._key(id), reading, progress)
+                revision = reading.revision
+        except (TurnlogError, Breach) as error:
+            # What was read stays. A disk or a server that failed is tried again next time.
+            problem = storable(str(error))
+            if isinstance(error, StorageError):
+                revision = ""
+            progress.bookmark = None
+        self.db.execute(
+            "UPDATE sessions SET cwd = ?, revision = ?, progress = ?, problem = ? WHERE key = ?",
+            [
+                entry.cwd and storable(entry.cwd),
+                revision,
+                codec.encode(progress),
+                problem,
+                self._key(id),
+            ],
+        )
+
+    def _key(self, id: str) -> int:
+        found = self.db.execute("SELECT key FROM sessions WHERE id = ?", [id]).fetchone()
+        return (
+            found[0]
+            if found
+            else self.db.execute("INSERT INTO sessions (id) VALUES (?)", [id]).lastrowid or 0
+        )
+
+    def _read(self, key: int, reading: Reading, progress: _Progress) -> None:
+        header, dialect = reading.header, DIALECTS[reading.header.version]
+        start = progress.bookmark.position if progress.bookmark else START
+        for row in dialect.normalise(reading.rows(start), header):
+            if row.seq >= progress.next_seq:  # Rows in a torn tail come round again.
+                progress.next_seq = seq_after(row)
+                with suppress(Breach):  # One bad event hides no other.
+                    if isinstance(row, Event) and isinstance(
+                        lifted := row if row.ignorable else dialect.lift(row), Event
+                    ):
+                        self._take(key, header, lifted, progress)
+        progress.bookmark = Bookmark.of(reading, reading.extent.committed)
+
+    def _take(self, key: int, header: Header, event: Event, progress: _Progress) -> None:
+        if event.type == END_SEED and as_object(event.data).get("inherited"):
+            self.db.execute("UPDATE documents SET is_copy = 1 WHERE session = ?", [key])
+        if event.type in ROLES and event.surface_op != APPEND:
+            hidden = ((key, seq) for seq in cited(event))
+            self.db.executemany(
+                "UPDATE documents SET visible = 0 WHERE session = ? AND seq = ?", hidden
+            )
+        document = document_of(event, progress.calls)
+        if document and document.role == "note":
+            self._delete("session = ? AND message_id = ?", key, storable(document.message_id))
+        if document and document.text.strip():
+            progress.count += 1
+            inherited = event.seq < (header.seed_length or 0)
+            self._insert(key * SESSION_SPAN + progress.count, event, document, inherited)
+
+    def _insert(self, id: int, event: Event, document: Document, inherited: bool) -> None:
+        text, tools = storable(document.text), storable("\n".join(["", *document.tools, ""]))
+        visible = document.role != "event"
+        self.db.execute(
+            "INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            [
+                id,
+                id // SESSION_SPAN,
+                event.seq,
+                max(0, min(event.time, 2**53)),
+                document.role,
+                tools,
+                visible,
+                inherited or document.is_copy,
+                speaker_of(text),
+                storable(document.message_id),
+                text,
+            ],
+        )
+        self.db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", [id, indexable(text)])
+
+    def _drop(self, id: str) -> None:
+        for (key,) in self.db.execute(
+            "DELETE FROM sessions WHERE id = ? RETURNING key", [id]
+        ).fetchall():
+            self._delete("session = ?", key)
+
+    def _delete(self, condition: str, *values: object) -> None:
+        # The table of words keeps no text, so it has to be told what it is to forget.
+        for id, text in self.db.execute(
+            f"SELECT id, text FROM documents WHERE {condition}", values
+        ):
+            self.db.execute(
+                "INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)",
+                [id, indexable(text)],
+            )
+        self.db.execute(
+            f"DELETE FROM vectors WHERE id IN (SELECT id FROM documents WHERE {condition})", values
+        )
+        self.db.execute(f"DELETE FROM documents WHERE {condition}", values)

@@ -1,0 +1,246 @@
+"""From text to what the index holds, and from a query to what is looked up.
+
+FTS5's tokeniser takes a run of Chinese for one word. We part its characters instead, and look a
+word up as a phrase, which finds a word of any length without a dictionary.
+"""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+from msgspec import Struct
+
+from turnlog.log.values import well_formed
+
+MAX_QUERY = 2000
+MAX_TERMS = 48
+
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U000323af"
+_CHARACTER = re.compile(f"[{_UNSPACED}]")
+_PIECE = re.compile(f"[{_UNSPACED}]+|[^\\s{_UNSPACED}]+")
+_WORD = re.compile(r"[^\W_]+")
+_QUOTED = re.compile(r'["“「]([^"“”「」]*)["”」]')
+_SPEAKER = re.compile(r"([^\W\d_][\w.-]{0,19}(?: [^\W\d_][\w.-]{0,19})?)(?:: |：)")
+_STOP_WORDS = frozenset(
+    [
+        "a",
+        "about",
+        "after",
+        "all",
+        "also",
+        "am",
+        "an",
+        "and",
+        "any",
+        "are",
+        "as",
+        "at",
+        "be",
+        "been",
+        "before",
+        "being",
+        "both",
+        "but",
+        "by",
+        "can",
+        "could",
+        "did",
+        "do",
+        "does",
+        "doing",
+        "for",
+        "from",
+        "had",
+        "has",
+        "have",
+        "he",
+        "her",
+        "hers",
+        "him",
+        "his",
+        "how",
+        "i",
+        "if",
+        "in",
+        "into",
+        "is",
+        "it",
+        "its",
+        "kind",
+        "many",
+        "me",
+        "might",
+        "much",
+        "my",
+        "of",
+        "on",
+        "or",
+        "our",
+        "over",
+        "s",
+        "she",
+        "should",
+        "so",
+        "some",
+        "t",
+        "than",
+        "that",
+        "the",
+        "their",
+        "them",
+        "then",
+        "there",
+        "these",
+        "they",
+        "this",
+        "those",
+        "to",
+        "type",
+        "us",
+        "was",
+        "we",
+        "were",
+        "what",
+        "when",
+        "where",
+        "which",
+        "while",
+        "who",
+        "whom",
+        "whose",
+        "why",
+        "will",
+        "with",
+        "would",
+        "you",
+        "your",
+    ]
+)
+_CHINESE_STOP_WORDS = re.compile(
+    "为什么|什么|怎么|哪里|哪个|我们|你们|他们|是否|[的了吗呢吧啊是在和我你他她它]"
+)
+_IRREGULAR = [
+    forms.split("/")
+    for forms in [
+        "begin/began/begun",
+        "break/broke/broken",
+        "bring/brought",
+        "build/built",
+        "buy/bought",
+        "catch/caught",
+        "child/children",
+        "choose/chose/chosen",
+        "come/came",
+        "draw/drew/drawn",
+        "drive/drove/driven",
+        "eat/ate/eaten",
+        "fall/fell/fallen",
+        "feel/felt",
+        "find/found",
+        "fly/flew/flown",
+        "forget/forgot/forgotten",
+        "get/got/gotten",
+        "give/gave/given",
+        "go/went/gone",
+        "grow/grew/grown",
+        "hear/heard",
+        "hold/held",
+        "keep/kept",
+        "know/knew/known",
+        "lead/led",
+        "leave/left",
+        "lose/lost",
+        "make/made",
+        "man/men",
+        "meet/met",
+        "pay/paid",
+        "person/people",
+        "ride/rode/ridden",
+        "run/ran",
+        "say/said",
+        "see/saw/seen",
+        "sell/sold",
+        "send/sent",
+        "sing/sang/sung",
+        "sit/sat",
+        "sleep/slept",
+        "speak/spoke/spoken",
+        "spend/spent",
+        "swim/swam",
+        "take/took/taken",
+        "teach/taught",
+        "tell/told",
+        "think/thought",
+        "throw/threw/thrown",
+        "wear/wore/worn",
+        "win/won",
+        "woman/women",
+        "write/wrote/written",
+    ]
+]
+_FORMS = {form: forms for forms in _IRREGULAR for form in forms}
+"""What a stemmer cannot know."""
+
+
+class Term(Struct, frozen=True):
+    text: str
+    required: bool = False
+
+    @property
+    def spellings(self) -> list[str]:
+        return [self.text] if self.required else _FORMS.get(self.text, [self.text])
+
+    @property
+    def match(self) -> str:
+        """For FTS5. Inside its quotes nothing is an operator."""
+        phrases = (indexable(text).replace('"', '""') for text in self.spellings)
+        return "(" + " OR ".join(f'"{phrase}"' for phrase in phrases) + ")"
+
+
+class Query(Struct, frozen=True):
+    text: str
+    terms: list[Term]
+    parts: list[Term]
+    """Pieces of the terms that are paths, identifiers or runs of Chinese."""
+    is_question: bool
+    """Its answer may then lie beside the words that match, and have none of them."""
+
+
+def storable(text: str) -> str:
+    return well_formed(text).replace("\0", " ")
+
+
+def indexable(text: str) -> str:
+    return (
+        text if text.isascii() else _CHARACTER.sub(r" \g<0> ", unicodedata.normalize("NFKC", text))
+    )
+
+
+def speaker_of(text: str) -> str:
+    """In a chat between several people, each message begins with its speaker's name."""
+    match = _SPEAKER.match(text)
+    return match[1].lower() if match else ""
+
+
+def parse(text: str) -> Query:
+    text = storable(text[:MAX_QUERY])
+    terms = [Term(phrase.strip(), True) for phrase in _QUOTED.findall(text) if _WORD.search(phrase)]
+    words, parts, stopped = [], [], []
+    for piece in _PIECE.findall(unicodedata.normalize("NFKC", _QUOTED.sub(" ", text)).lower()):
+        inner = _WORD.findall(re.sub(r"['’](s|t|d|ll|re|ve|m)\b", "", piece))
+        if _CHARACTER.match(piece):
+            words.append(piece)
+            runs = _CHINESE_STOP_WORDS.split(piece)
+            parts += [
+                run[n : n + 2] for run in runs for n in range(max(len(run) - 1, len(run) > 0))
+            ]
+        elif len(inner) > 1:
+            words.append(" ".join(inner))
+            parts += [word for word in inner if word not in _STOP_WORDS]
+        elif inner:
+            (stopped if inner[0] in _STOP_WORDS else words).append(inner[0])
+    terms += map(Term, dict.fromkeys(words or (() if terms else stopped)))
+    pieces = [Term(part) for part in dict.fromkeys(parts) if part not in words]
+    is_question = bool(words) and (len(stopped) > 1 or text.rstrip().endswith(("?", "？", "吗")))
+    return Query(text, terms[:MAX_TERMS], pieces[:MAX_TERMS], is_question)
