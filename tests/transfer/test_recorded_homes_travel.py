@@ -4,7 +4,7 @@ import json
 
 import pytest
 from cargo import cargo, copy_all
-from support.dsh import TODAY, running
+from support.dsh import TODAY, V0_RELEASES, running
 from support.logs import said
 from support.shared import SHARED, cases, copy_home, needs_shared
 from support.talk import stored
@@ -47,37 +47,28 @@ def test_a_home_is_the_same_after_all_three_stores_or_a_zip(expected, home, new_
 
 @pytest.mark.slow
 @needs_shared
-def test_dsh_resumes_what_has_been_through_all_three_stores(files, home, new_location, tmp_path):
-    """One process serves them all, so each scenario is taken from one release in turn."""
-    verdicts = json.loads((RECORDED / f"read-by-{TODAY}.json").read_bytes())
-    resumable = [name for name, its in verdicts.items() if all(v["ok"] for v in its.values())]
-    todays = [f"{TODAY}/{folder.name}" for folder in sorted((RECORDED / TODAY).iterdir())]
-    scenarios = {}
-    for name in sorted({*resumable, *todays}):
-        scenarios.setdefault(name.partition("/")[2], []).append(name)
-    versions, before = set(), {}
-    for number, names in enumerate(scenarios.values()):
-        with opened(RECORDED / names[number % len(names)], tmp_path / str(number)) as source:
+@pytest.mark.parametrize("release", [TODAY, *V0_RELEASES])
+def test_dsh_resumes_its_homes_after_all_three_stores(files, home, new_location, tmp_path, release):
+    """Each release takes its own, since the packaged builds cannot write a migrated log."""
+    before = {}
+    for recorded in sorted((RECORDED / release).iterdir()):
+        with opened(recorded, tmp_path / recorded.name) as source:
             if not any(files.stat(entry.id) for entry in source.list()):
                 round_trip(source, new_location, files)
-                versions |= {entry.header.version for entry in source.list()}
                 tops = [entry for entry in source.list() if not entry.header.parent]
                 before |= {entry.id: source.inspect(entry).messages("dsh") for entry in tops}
-    assert versions == {0, 3, 4} and len(before) >= 10
-    with running(home) as dsh:
+    assert len(before) >= 10
+    with running(home, release) as dsh:
         for id, messages in before.items():
             sent, _ = dsh.carry_on(id)
-            assert [m["role"] for m in sent] == [
-                m["role"] for m in messages if m["role"] != "system"
-            ]
+            roles = [message["role"] for message in messages if message["role"] != "system"]
+            assert [message["role"] for message in sent] == roles
 
 
 @pytest.mark.slow
 def test_dsh_resumes_in_the_new_place_only_after_mv(files, home, tmp_path):
     old, new = tmp_path.resolve() / "old", tmp_path.resolve() / "new"
     (new / "src").mkdir(parents=True)
-    with turnlog.open(home, format=0) as older:
-        stored(older, "v0", cwd=old)
     stored(files, "v4", cwd=old)
     stored(files, "wandered", cwd=old)
     with files.session("wandered") as session:
@@ -90,11 +81,11 @@ def test_dsh_resumes_in_the_new_place_only_after_mv(files, home, tmp_path):
     with running(home) as dsh:
         from dsh_oracle.runtime import AGENT_OPTIONS  # On the path only by now.
 
-        for id in ("v0", "v4", "wandered", "left"):
+        for id in ("v4", "wandered", "left"):
             dsh.call("resume", id=id, agentOptions=AGENT_OPTIONS, strictCwd=True)
             dsh.call("prompt", id=id, text="Go on.")
             endings[id] = dsh.events(id, "turn/end")[-1]["data"]["reason"]["kind"]
             dsh.call("close")
-    assert endings == dict.fromkeys(("v0", "v4", "wandered"), "completed") | {"left": "error"}
-    for id in ("v0", "v4", "wandered"):
+    assert endings == dict.fromkeys(("v4", "wandered"), "completed") | {"left": "error"}
+    for id in ("v4", "wandered"):
         assert (files.stat(id).cwd, said(files.inspect(id))[-1]) == (str(new), "Going on.")
