@@ -166,3 +166,9 @@ def test_of_a_folder_zipped_by_hand_the_newest_generation_is_taken(files, tmp_pa
     members = {"s/session.v4.jsonl": LOG, "s/session.jsonl": b"".join(logs.lines(version=0))}
     import_file(files, zipped(tmp_path / "in.zip", members))
     assert texts(files.inspect("s")) == ["hi"]
+
+
+@pytest.mark.parametrize("cut", [0, 9])
+def test_a_last_row_that_cannot_be_read_is_not_dropped_in_silence(home, tmp_path, cut):
+    (path := tmp_path / "log").write_bytes(LOG[: len(LOG) - cut])
+    assert ("not imported" in cli(home, "import", str(path)).output) == bool(cut)

@@ -125,7 +125,7 @@ def _stage_log(
                 f"{what} is damaged ({cause}), so nothing was imported. Put the log in a home, "
                 "and run `turnlog doctor` there."
             ) from None
-    for fault in scan.faults:
-        if "torn" in fault.cause:
-            warn("%s was not imported whole: %s", what, fault)
+        stream.seek(scan.end.offset)
+        if any(line.strip() for line in stream):
+            warn("%s ends in bytes that cannot be read, and they were not imported", what)
     return refs
