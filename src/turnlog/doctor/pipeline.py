@@ -17,7 +17,7 @@ from turnlog.formats import codec, legacy
 from turnlog.formats.headers import NEWEST
 from turnlog.formats.salvage import Damage
 from turnlog.log import rules
-from turnlog.log.events import APPEND, ROLES, Event
+from turnlog.log.events import ROLES, Event
 from turnlog.log.faults import Breach
 from turnlog.log.header import Header
 from turnlog.log.messages import message_of
@@ -51,13 +51,9 @@ class Rewrite:
         """The ids of the messages that were really said. They are the same in every generation."""
         rebuilder = Rebuilder(notes, old.version, self._inherited)
         for event in self._events(rebuilder, notes):
-            if (
-                event.type in ROLES
-                and event.type != "system/message"
-                and event.surface_op == APPEND
-            ):
-                if not (message_id := message_of(event)["id"]).startswith(_MADE_UP):
-                    self.said.add(message_id)
+            spoken = event.type in ROLES and event.type != "system/message"
+            if spoken and not (message_id := message_of(event)["id"]).startswith(_MADE_UP):
+                self.said.add(message_id)
         self.state = rebuilder.out.state
         self.header = structs.replace(
             old,

@@ -60,9 +60,9 @@ class Places:
 
     def _stray_file(self) -> Remedy:
         problem = "a log lies directly in a project's folder"
-        proper = self._header and self._files.stat(self._header.id)
         if self._header is None:
             return self._remedy(problem, _ASIDE, partial(self._shelf.put, self._log))
+        proper = self._files.stat(self._header.id)
         if proper is None:
 
             def adopt() -> None:

@@ -12,6 +12,7 @@ from turnlog.doctor.calls import Calls
 from turnlog.doctor.findings import Notes
 from turnlog.doctor.output import Output
 from turnlog.doctor.references import Seqs
+from turnlog.doctor.turns import COMPLETED, INTERRUPTED, Turns
 from turnlog.formats.dialect import WITHDRAWN
 from turnlog.formats.dialects import NEWEST_DIALECT
 from turnlog.formats.salvage import Damage
@@ -23,12 +24,9 @@ from turnlog.log.values import Json, as_object, as_text, without
 GAP = "plugin:turnlog/gap"
 SET_ASIDE = "plugin:turnlog/set-aside"
 
-_INTERRUPTED = {"reason": {"kind": "interrupted"}}
-_COMPLETED = {"reason": {"kind": "completed"}}
-
 
 class Rebuilder:
-    """`inherited` is the old seq before which a fork's marker has to be put, if the log has none."""
+    """`inherited` is the old seq before which a fork's marker goes, if the log has none."""
 
     def __init__(self, notes: Notes, version: int, inherited: int | None) -> None:
         self.out = Output(notes)
@@ -37,14 +35,13 @@ class Rebuilder:
         self._inherited = inherited
         self._seqs = Seqs()
         self._calls = Calls(self.out, notes)
-        self._place: tuple[object, object] = None, None
-        """The turn and step that the old log is in, by its own numbers."""
+        self._turns = Turns(self.out, notes)
         self._retries: dict[str, Json] = {}
         self._rules: dict[str, Callable[[Event], int | None]] = {
-            "turn/start": self._turn_start,
-            "turn/end": self._turn_end,
-            "step/start": self._step_start,
-            "step/end": self._step_end,
+            "turn/start": self._turns.turn_start,
+            "turn/end": self._turns.turn_end,
+            "step/start": self._turns.step_start,
+            "step/end": self._turns.step_end,
             END_SEED: self._end_seed,
             "system/message": self._message,
             "developer/message": self._message,
@@ -118,71 +115,19 @@ class Rebuilder:
             )
             out.end_compaction("interrupted")
         if out.doubt or out.has_notices or (out.own_turn and not out.life.pending):
-            out.end_turn(_INTERRUPTED if out.doubt or out.life.pending else _COMPLETED)
+            out.end_turn(INTERRUPTED if out.doubt or out.life.pending else COMPLETED)
 
     def _mark_inherited(self) -> None:
         self._inherited = None
         self.out.add(Draft(END_SEED, {"inherited": True}))
 
-    def _note(self, problem: str, repair: str) -> None:
-        if not self.out.doubt:  # The hole has been reported, and explains this.
-            self._notes.add("out-of-turn", problem, repair)
-
-    # Turns and steps
-
-    def _turn_start(self, event: Event) -> int | None:
-        out, self._place = self.out, (event.data.get("turn"), None)
-        if out.life.in_turn and out.own_turn and not out.used:
-            out.own_turn = False
-            return None
-        if out.life.in_turn and not out.own_turn:
-            self._note("a turn was never closed", "close it as interrupted")
-        out.end_turn(_COMPLETED if out.own_turn and not out.doubt else _INTERRUPTED)
-        return out.start_turn(event.data)
-
-    def _turn_end(self, event: Event) -> None:
-        if not self.out.life.in_turn:
-            self._note("a turn ends that is not open", "drop that event")
-        elif self.out.life.in_step and not self.out.own_step:
-            self._note("a step was never closed", "close it")
-        self.out.end_turn(event.data)
-
-    def _step_start(self, event: Event) -> int | None:
-        out = self.out
-        self._follow(event.data, step=False)
-        self._place = event.data.get("turn"), event.data.get("step")
-        if out.life.in_step and out.own_step and not out.used:
-            out.own_step = False
-            return None
-        if not out.life.in_turn:
-            self._note("steps go on outside any turn", "open a turn for them")
-        elif out.life.in_step and not out.own_step:
-            self._note("a step was never closed", "close it")
-        out.end_step({})
-        return out.start_step(event.data)
-
-    def _step_end(self, event: Event) -> None:
-        if not self.out.life.in_step:
-            self._note("a step ends that is not open", "drop that event")
-        self.out.end_step(event.data)
-
-    def _follow(self, data: Json, step: bool) -> None:
-        """After a hole, an event's own numbers show which boundaries were lost in it."""
-        place = data.get("turn"), data.get("step")
-        if self.out.doubt and place[0] != self._place[0]:
-            self.out.end_turn(_INTERRUPTED)
-            self.out.need_turn()
-        elif self.out.doubt and step and place != self._place:
-            self.out.end_step({})
-        self._place = place
-
     def _end_seed(self, event: Event) -> int:
         return self.out.add(Draft(END_SEED, event.data))
 
     def _placed(self, event: Event) -> Json:
-        self._follow(event.data, step=True)
+        self._turns.follow(event.data, step=True)
         if not self.out.life.in_step:
-            self._note(f"{event.type} stands outside any step", "open a step for it")
+            self._turns.note(f"{event.type} stands outside any step", "open a step for it")
         self.out.need_step()
         return self._seqs.in_data(event) | self.out.life.here()
 
@@ -193,7 +138,7 @@ class Rebuilder:
 
     def _in_turn(self, event: Event) -> int:
         if not self.out.life.in_turn:
-            self._note(f"{event.type} stands outside any turn", "open a turn for it")
+            self._turns.note(f"{event.type} stands outside any turn", "open a turn for it")
         self.out.need_turn()
         return self._other(event)
 
@@ -219,7 +164,7 @@ class Rebuilder:
             kind = data["source"]["kind"] if user else ""
             if kind not in ("compact-checkpoint", "goal"):
                 raise
-            self._note(
+            self._turns.note(
                 f"a {kind} message does not fit its {kind.partition('-')[0]}: {breach}",
                 "keep it as a plugin's message",
             )
@@ -243,7 +188,7 @@ class Rebuilder:
         if nodes and nodes[0] is surface.head:
             nodes = nodes[:1] if event.type == "system/message" else nodes[1:]
         if not nodes:
-            self._note("a message replaces others that are not there", "append it")
+            self._turns.note("a message replaces others that are not there", "append it")
             return APPEND, cited or None
         seqs = [node.seq for node in nodes]
         return replacing(seqs[0], seqs[-1]), list(dict.fromkeys(cited + seqs))
@@ -282,7 +227,7 @@ class Rebuilder:
         out = self.out
         if event.surface_op == APPEND:
             if out.doubt and out.life.in_step:
-                self._follow(event.data, step=True)
+                self._turns.follow(event.data, step=True)
             return self._calls.answer(event, self._seqs.all_of(event.source_seqs))
         op = as_object(event.surface_op)
         old = self._seqs.get(op.get("startSeq"))
@@ -310,7 +255,7 @@ class Rebuilder:
 
     def _compaction_start(self, event: Event) -> int:
         if self.out.own_turn and self.out.life.in_turn and event.data.get("turn") is None:
-            self.out.end_turn(_COMPLETED)
+            self.out.end_turn(COMPLETED)
         self.out.end_compaction("another compaction began")
         return self.out.add(Draft(event.type, self._turn_named(event.data)))
 
@@ -339,7 +284,7 @@ class Rebuilder:
             id, number = out.state.ledger.next_retry(data)
             self._retries[old] = {"retryId": id, "retry": number}
             if (id, number) != (data.get("retryId"), data.get("retry")):
-                self._note(
+                self._turns.note(
                     "a step's retries are not numbered as one chain",
                     "number them in order, under the first id",
                 )

@@ -16,7 +16,7 @@ _READ_BYTES = 1 << 18
 
 
 class Damage(Struct, frozen=True):
-    """A `hole` was once stored and is gone. A `tail` was never acknowledged; `framing` lost nothing."""
+    """A `hole` was stored and is gone. A `tail` was never acknowledged; `framing` lost nothing."""
 
     kind: Literal["hole", "tail", "framing"]
     place: str
@@ -67,7 +67,7 @@ def _framed(frames: Frames) -> Iterator[bytes | Damage]:
                     yield Damage(
                         "tail",
                         place,
-                        f"the last {frames.size - offset:,} bytes are zeros or a frame that was never finished",
+                        f"the last {frames.size - offset:,} bytes are zeros or an unfinished frame",
                     )
                 return
             end = following or frames.size
