@@ -97,12 +97,8 @@ def search(
         return
     for hit, others in zip(hits, near, strict=True):
         hidden = "" if hit.visible or hit.role == "event" else ", hidden from the model"
-        say(
-            one_line(
-                f"{hit.session} #{hit.seq} · {moment(hit.time)} · {' '.join([hit.role, *hit.tools])}{hidden}"
-            ),
-            "cyan",
-        )
+        who = " ".join([hit.role, *hit.tools])
+        say(one_line(f"{hit.session} #{hit.seq} · {moment(hit.time)} · {who}{hidden}"), "cyan")
         for other in others or [hit]:
             if other.seq == hit.seq:
                 _highlighted(hit)
@@ -171,11 +167,8 @@ def trace(app: App, id: str, seq: int | None) -> None:
         event = trace_event(app.store, entry, seq)
         if app.json:
             return print_json(event)
-        say(
-            one_line(
-                f"{event.type} at seq {seq}; the model {'sees' if event.visible else 'does not see'} it"
-            )
-        )
+        sees = "sees" if event.visible else "does not see"
+        say(one_line(f"{event.type} at seq {seq}; the model {sees} it"))
         for name in ("replaced", "replaced_by", "cites", "cited_by"):
             if seqs := getattr(event, name):
                 say(f"  {name.replace('_', ' ')}: {', '.join(map(str, seqs))}")

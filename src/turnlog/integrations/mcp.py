@@ -93,7 +93,8 @@ class McpMemory:
                 result = thread.submit(asyncio.run, call()).result()
         except Exception as error:
             raise TurnlogError(
-                f"the memory server {self._server.command} did not answer ({error!r:.200}); check its command"
+                f"the memory server {self._server.command} did not answer ({error!r:.200}); "
+                "check its command"
             ) from error
         texts = [block.text for block in result.content if block.type == "text"]
         if result.is_error:

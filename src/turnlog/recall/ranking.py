@@ -22,29 +22,12 @@ NEARBY = {1: 0.7, 2: 0.5, 3: 0.2, -1: 0.4, -2: 0.4, -3: 0.2}
 WEIGHTS = {"session": 0.3, "speaker": 0.6, "date": 0.8, "length": 0.1, "meaning": 1.0, "when": 0.3}
 
 _DAY = 86_400_000
-_MONTHS = {
-    name.lower(): number
-    for number, name in enumerate(
-        [
-            "January",
-            "February",
-            "March",
-            "April",
-            "May",
-            "June",
-            "July",
-            "August",
-            "September",
-            "October",
-            "November",
-            "December",
-        ],
-        1,
-    )
-}
+_YEAR = "january february march april may june july august september october november december"
+_MONTHS = {name: number for number, name in enumerate(_YEAR.split(), 1)}
 _ASKS_WHEN = re.compile(r"\bwhen\b|\bhow long\b|什么时候", re.IGNORECASE)
 _SAYS_WHEN = re.compile(
-    r"\b(yesterday|today|tomorrow|tonight|ago|recently|(last|next|this) (night|week|weekend|month|year)"
+    r"\b(yesterday|today|tomorrow|tonight|ago|recently"
+    r"|(last|next|this) (night|week|weekend|month|year)"
     r"|\w+day|weeks?|months?|years?|(19|20)\d\d)\b|[昨今明前][天年]|[上下本](周|个月)",
     re.IGNORECASE,
 )

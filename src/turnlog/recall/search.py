@@ -155,7 +155,8 @@ class Recall:
                 if rebuilt or getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
                     self.close()
                     raise StorageError(
-                        f"cannot use the search index: {error}. Free some space, or keep it in memory."
+                        f"cannot use the search index: {error}. "
+                        "Free some space, or keep it in memory."
                     ) from error
                 if self._index:
                     self._index.discard()
@@ -187,7 +188,8 @@ class Recall:
         among = codec.encode(sorted(near)).decode()
         scoring = f"SELECT rowid, -bm25(words) FROM words WHERE words MATCH ? AND +rowid {_AMONG}"
         by_term = {term.text: dict(db.execute(scoring, [term.match, among])) for term in terms}
-        listing = f"SELECT d.id, time, speaker, substr(text, 1, 400) FROM {_JOINED} WHERE d.id {_AMONG} AND {condition or 1}"
+        listing = f"""SELECT d.id, time, speaker, substr(text, 1, 400) FROM {_JOINED}
+            WHERE d.id {_AMONG} AND {condition or 1}"""
         candidates = [Candidate(*row) for row in db.execute(listing, [among, *values])]
         candidates = [c for c in candidates if all(c.id in by_term[term.text] for term in required)]
         scores = rank(
@@ -217,12 +219,13 @@ def _best(db: sqlite3.Connection, terms: list[Term], where: Filter, count: int) 
         if condition
         else ""
     )
-    query = f"SELECT words.rowid FROM words {joined} WHERE words MATCH ? AND {condition or 1} ORDER BY bm25(words) LIMIT ?"
+    query = f"""SELECT words.rowid FROM words {joined} WHERE words MATCH ? AND {condition or 1}
+        ORDER BY bm25(words) LIMIT ?"""
     return [id for (id,) in db.execute(query, [match, *values, count])]
 
 
 def _distinct(db: sqlite3.Connection, order: list[int], limit: int) -> list[tuple[int, Hit]]:
-    """A fork repeats its parent's messages, and pruning a result. Each is found once, at its source."""
+    """A fork repeats its parent's messages, and pruning a result. Each is found once."""
     chosen: list[tuple[int, Hit]] = []
     seen: dict[tuple[str, str], tuple[int, bool]] = {}
     for rank_, id in enumerate(order):

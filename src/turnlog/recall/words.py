@@ -22,164 +22,27 @@ _PIECE = re.compile(f"[{_UNSPACED}]+|[^\\s{_UNSPACED}]+")
 _WORD = re.compile(r"[^\W_]+")
 _QUOTED = re.compile(r'["“「]([^"“”「」]*)["”」]')
 _SPEAKER = re.compile(r"([^\W\d_][\w.-]{0,19}(?: [^\W\d_][\w.-]{0,19})?)(?:: |：)")
-_STOP_WORDS = frozenset(
-    [
-        "a",
-        "about",
-        "after",
-        "all",
-        "also",
-        "am",
-        "an",
-        "and",
-        "any",
-        "are",
-        "as",
-        "at",
-        "be",
-        "been",
-        "before",
-        "being",
-        "both",
-        "but",
-        "by",
-        "can",
-        "could",
-        "did",
-        "do",
-        "does",
-        "doing",
-        "for",
-        "from",
-        "had",
-        "has",
-        "have",
-        "he",
-        "her",
-        "hers",
-        "him",
-        "his",
-        "how",
-        "i",
-        "if",
-        "in",
-        "into",
-        "is",
-        "it",
-        "its",
-        "kind",
-        "many",
-        "me",
-        "might",
-        "much",
-        "my",
-        "of",
-        "on",
-        "or",
-        "our",
-        "over",
-        "s",
-        "she",
-        "should",
-        "so",
-        "some",
-        "t",
-        "than",
-        "that",
-        "the",
-        "their",
-        "them",
-        "then",
-        "there",
-        "these",
-        "they",
-        "this",
-        "those",
-        "to",
-        "type",
-        "us",
-        "was",
-        "we",
-        "were",
-        "what",
-        "when",
-        "where",
-        "which",
-        "while",
-        "who",
-        "whom",
-        "whose",
-        "why",
-        "will",
-        "with",
-        "would",
-        "you",
-        "your",
-    ]
-)
+_COMMON_ENGLISH = """
+a about after all also am an and any are as at be been before being both but by can could did do
+does doing for from had has have he her hers him his how i if in into is it its kind many me might
+much my of on or our over s she should so some t than that the their them then there these they this
+those to type us was we were what when where which while who whom whose why will with would you your
+"""
+_STOP_WORDS = frozenset(_COMMON_ENGLISH.split())
 _CHINESE_STOP_WORDS = re.compile(
     "为什么|什么|怎么|哪里|哪个|我们|你们|他们|是否|[的了吗呢吧啊是在和我你他她它]"
 )
-_IRREGULAR = [
-    forms.split("/")
-    for forms in [
-        "begin/began/begun",
-        "break/broke/broken",
-        "bring/brought",
-        "build/built",
-        "buy/bought",
-        "catch/caught",
-        "child/children",
-        "choose/chose/chosen",
-        "come/came",
-        "draw/drew/drawn",
-        "drive/drove/driven",
-        "eat/ate/eaten",
-        "fall/fell/fallen",
-        "feel/felt",
-        "find/found",
-        "fly/flew/flown",
-        "forget/forgot/forgotten",
-        "get/got/gotten",
-        "give/gave/given",
-        "go/went/gone",
-        "grow/grew/grown",
-        "hear/heard",
-        "hold/held",
-        "keep/kept",
-        "know/knew/known",
-        "lead/led",
-        "leave/left",
-        "lose/lost",
-        "make/made",
-        "man/men",
-        "meet/met",
-        "pay/paid",
-        "person/people",
-        "ride/rode/ridden",
-        "run/ran",
-        "say/said",
-        "see/saw/seen",
-        "sell/sold",
-        "send/sent",
-        "sing/sang/sung",
-        "sit/sat",
-        "sleep/slept",
-        "speak/spoke/spoken",
-        "spend/spent",
-        "swim/swam",
-        "take/took/taken",
-        "teach/taught",
-        "tell/told",
-        "think/thought",
-        "throw/threw/thrown",
-        "wear/wore/worn",
-        "win/won",
-        "woman/women",
-        "write/wrote/written",
-    ]
-]
-_FORMS = {form: forms for forms in _IRREGULAR for form in forms}
+_IRREGULAR = """
+begin/began/begun break/broke/broken bring/brought build/built buy/bought catch/caught
+child/children choose/chose/chosen come/came draw/drew/drawn drive/drove/driven eat/ate/eaten
+fall/fell/fallen feel/felt find/found fly/flew/flown forget/forgot/forgotten get/got/gotten
+give/gave/given go/went/gone grow/grew/grown hear/heard hold/held keep/kept know/knew/known lead/led
+leave/left lose/lost make/made man/men meet/met pay/paid person/people ride/rode/ridden run/ran
+say/said see/saw/seen sell/sold send/sent sing/sang/sung sit/sat sleep/slept speak/spoke/spoken
+spend/spent swim/swam take/took/taken teach/taught tell/told think/thought throw/threw/thrown
+wear/wore/worn win/won woman/women write/wrote/written
+"""
+_FORMS = {form: word.split("/") for word in _IRREGULAR.split() for form in word.split("/")}
 """What a stemmer cannot know."""
 
 
@@ -226,7 +89,7 @@ def speaker_of(text: str) -> str:
 def parse(text: str) -> Query:
     text = storable(text[:MAX_QUERY])
     terms = [Term(phrase.strip(), True) for phrase in _QUOTED.findall(text) if _WORD.search(phrase)]
-    words, parts, stopped = [], [], []
+    words, parts, stopped = list[str](), list[str](), list[str]()
     for piece in _PIECE.findall(unicodedata.normalize("NFKC", _QUOTED.sub(" ", text)).lower()):
         inner = _WORD.findall(re.sub(r"['’](s|t|d|ll|re|ve|m)\b", "", piece))
         if _CHARACTER.match(piece):
