@@ -85,7 +85,8 @@ class Journal:
         self.pieces: deque[tuple[int, str]] = deque()
         """The open run of `block`. Its deltas get their seqs only when something else needs one.
 
-        A short delta may be added with no lock: the deque is never replaced, only taken from.
+        A short delta may be added with no lock. When the block ends, the deque is replaced first
+        and emptied second, so whoever finds it still here after adding has been heard.
         """
         self.run_length = min(4096, policy.max_queued // SHORT_DELTA)
         self._queued = 0
@@ -146,7 +147,6 @@ class Journal:
         if block is not self.block:
             if not self.settle().lifecycle.in_step:
                 raise UsageError("the step was ended by `append`, so its reply cannot go on")
-            self.pieces.clear()
             self.block = block
         for start in range(0, len(piece) or 1, _RUN_CHARS):
             self.pieces.append((time_ns(), piece[start : start + _RUN_CHARS]))
@@ -162,14 +162,18 @@ class Journal:
             self._marker_due = False
             self.append(Draft(END_SEED, {}))
         if self.block:
-            self._end_run()
-            self.block = None
+            block, pieces = self.block, self.pieces
+            self.block, self.pieces = None, deque()
+            self._add_run(block, pieces)
         return self.state
 
     def _end_run(self) -> None:
-        block, take = self.block, self.pieces.popleft
-        taken = [take() for _ in range(len(self.pieces))]
-        if not (block and taken):
+        if self.block:
+            self._add_run(self.block, self.pieces)
+
+    def _add_run(self, block: Block, pieces: deque[tuple[int, str]]) -> None:
+        take = pieces.popleft
+        if not (taken := [take() for _ in range(len(pieces))]):
             return
         times, texts = [time // 1_000_000 for time, _ in taken], [text for _, text in taken]
         gaps, life = list(map(sub, times[1:], times)), self.state.lifecycle

@@ -51,7 +51,8 @@ class Step(Barrier):
         self._request = request
         self._changes: list[Draft] = []
         self._listening = False
-        self._block = self._text_block = Block("tool-call-chunks", -1)
+        self._block = Block("tool-call-chunks", -1)
+        self._text_run: object = None
         self._key: object = None
         self._calls: dict[str, Call] = {}
         self._usage: Json | None = None
@@ -63,16 +64,20 @@ class Step(Barrier):
         """Add to the reply. None and empty text, which streams are full of, add nothing."""
         journal = self._journal
         if (
-            journal.block is self._text_block
+            (run := journal.pieces) is self._text_run
             and type(delta) is str
             and 0 < len(delta) <= SHORT_DELTA
-            and len(journal.pieces) < journal.run_length
+            and len(run) < journal.run_length
         ):  # Nearly every call ends here.
-            journal.pieces.append((time_ns(), delta))
-            if journal.due is None:
-                journal.start_window()
-        else:
-            self._say("text-chunks", delta)
+            run.append(piece := (time_ns(), delta))
+            if journal.pieces is run:
+                if journal.due is None:
+                    journal.start_window()
+                return
+            with journal.lock:  # Another thread ended the run, with this piece or just before it.
+                if piece not in run:
+                    return
+        self._say("text-chunks", delta)
 
     def reasoning(self, delta: str | None) -> None:
         self._say("reasoning-chunks", delta)
@@ -158,8 +163,8 @@ class Step(Barrier):
                 if self._block.type != kind or key != self._key:
                     self._block, self._key = Block(kind, self._block.index + 1), key
                 journal.delta(self._block, delta)
-                if kind == "text-chunks":
-                    self._text_block = self._block
+                if kind == "text-chunks" and key is None:
+                    self._text_run = journal.pieces
 
     def _intake(self, on_text: OnText | None) -> Intake:
         from turnlog.context.intake import Intake
