@@ -30,19 +30,17 @@ Part = str | Picture
 def parts(message: Json, media: Media) -> list[Part]:
     """Neighbouring texts are joined as they stand, and blank ones are left out."""
     found: list[Part] = []
+    text = ""
     for block in message["content"]:
-        part = _part(as_object(block), media)
-        if isinstance(part, str) and found and isinstance(found[-1], str):
-            found[-1] += part
+        part = _part(block, media) if type(block) is dict else ""
+        if isinstance(part, str):
+            text += part
         else:
-            found.append(part)
-    kept: list[Part] = []
-    for part in found:
-        if not isinstance(part, str):
-            kept.append(part)
-        elif not is_blank(part):
-            kept.append(well_formed(part))
-    return kept
+            found += [part] if is_blank(text) else [well_formed(text), part]
+            text = ""
+    if not is_blank(text):
+        found.append(well_formed(text))
+    return found
 
 
 def text_in(found: list[Part]) -> str:

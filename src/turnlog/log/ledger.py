@@ -5,6 +5,7 @@ We write few of these events, but one bad reference makes DSH refuse a whole ses
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from typing import ClassVar
 
 from msgspec import Struct
@@ -36,8 +37,8 @@ class Ledger(Struct):
         }
     )
 
-    prompts: set[int] = set()
-    """The seqs of what humans typed."""
+    prompts: list[int] = []
+    """The seqs of what humans typed, in order. It never shrinks, and a set is slow to load."""
     tools: dict[int, list[str]] = {}
     """By the seq of each request header, the tools that it defines in full."""
     retries: dict[str, Retries] = {}
@@ -54,7 +55,7 @@ class Ledger(Struct):
         data = event.data
         match event.type:
             case "user/message" if data["source"]["kind"] == "user":
-                self.prompts.add(event.seq)
+                self.prompts.append(event.seq)
             case "turn/end":
                 self.dispatched.update(self.dispatches)  # Their ids stay taken.
                 self.retries, self.dispatches = {}, {}
@@ -91,10 +92,14 @@ class Ledger(Struct):
         seqs = data.get("messageSeqs")
         require(
             type(seqs) is list
-            and all(is_count(seq) and seq in self.prompts for seq in seqs)
+            and all(is_count(seq) and self._is_prompt(seq) for seq in seqs)
             and len(set(seqs)) == len(seqs),
             "messageSeqs must name distinct earlier messages from a human",
         )
+
+    def _is_prompt(self, seq: int) -> bool:
+        at = bisect_left(self.prompts, seq)
+        return self.prompts[at : at + 1] == [seq]
 
     def check_additions(self, data: Json) -> None:
         added = blocks(data["message"], "tool-addition")

@@ -99,6 +99,8 @@ def is_blank(text: str) -> bool:
 
 def printable(text: str) -> str:
     """Text in which a terminal finds nothing to obey."""
+    if text.isprintable():  # No control, format mark or half an emoji is.
+        return text
     return escape_controls(well_formed(text).replace("\r\n", "\n"))
 
 

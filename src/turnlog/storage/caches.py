@@ -15,7 +15,7 @@ from turnlog.storage import disk
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2
 """Raise it whenever a fold or a rule changes, so that no release trusts another's conclusions."""
 
 
