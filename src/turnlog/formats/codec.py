@@ -58,7 +58,7 @@ def decode_as(text: bytes, shape: type[T]) -> T:
         except msgspec.ValidationError:
             raise
         except msgspec.DecodeError:
-            return msgspec.convert(_decode_as_javascript(text), shape)
+            return msgspec.convert(_decode_as_javascript(text), shape, str_keys=True)
     except (ValueError, RecursionError) as error:
         raise Breach(str(error)) from None
 

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from turnlog.errors import UnsupportedFormatError
 from turnlog.log.events import Event
+from turnlog.log.state import State
 from turnlog.log.values import Json, as_count, as_object, as_text, without
 
 T = TypeVar("T")
@@ -30,6 +31,15 @@ def normalise(rows: Iterable[T], session: str) -> Iterator[T | Event]:
             yield legacy.normalise(row)
         else:
             yield row
+
+
+def needs_earlier_rows(state: State) -> bool:
+    """Whether the rows after this state may have to repeat an id that we made up before it."""
+    life = state.lifecycle
+    started = as_text(life.compaction.start.get("compactionId")) if life.compaction else ""
+    results = (node.message["id"] for node in state.surface.nodes if node.rest is not None)
+    ids = [started, *(retries.id for retries in state.ledger.retries.values()), *results]
+    return any(id.startswith("legacy-") for id in ids)
 
 
 class _Legacy:

@@ -15,6 +15,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from turnlog.errors import TurnlogError
+from turnlog.formats.legacy import needs_earlier_rows
 from turnlog.formats.replay import Replay
 from turnlog.formats.scan import START, Position
 from turnlog.log.faults import Fault
@@ -131,7 +132,9 @@ def _is_worth_saving(state: State, loaded: Loaded | None) -> bool:
     if loaded and loaded.faults:  # It is read from its start every time, to find them again.
         return False
     behind = state.next_seq - (loaded.saved_seq if loaded else 0)
-    return behind >= max(_WORTH_SAVING, len(state.surface.nodes) // 8) and not state.attempt.rows
+    if behind < max(_WORTH_SAVING, len(state.surface.nodes) // 8):
+        return False
+    return not (state.attempt.rows or needs_earlier_rows(state))
 
 
 def _name(id: str) -> str:

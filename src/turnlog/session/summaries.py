@@ -38,8 +38,10 @@ def summaries(store: Store, entries: Iterable[Entry], whole: bool = True) -> Ite
     known = (caches.get("listing", _Listing) or _Listing()).by_revision
     kept = {} if whole else dict(known)
     for entry in entries:
+        # A database put back from a backup goes through its old revisions a second time.
+        key = f"{entry.revision}:{entry.size}:{entry.modified_at}"
         try:
-            facts = kept[entry.revision] = known.get(entry.revision) or _facts(store, entry)
+            facts = kept[key] = known.get(key) or _facts(store, entry)
         except TurnlogError as error:
             facts = _Facts(None, False, Fault.of(error))
         fault = entry.faults[0] if entry.faults else facts.fault
