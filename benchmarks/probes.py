@@ -1,61 +1,20 @@
 """One measurement each, in a process of its own: `probes.py NAME ARGS...` prints a line of JSON.
 
-Everything goes through public interfaces with default settings. Imports are not timed.
+Everything goes through public interfaces with default settings. Imports are not timed, and
+the large ones are made where they are needed, so that they count in no other probe's memory.
 """
 
-import asyncio
 import itertools
-import json
 import os
-import sqlite3
-import statistics
-import sys
+import random
 import threading
 import time
-from pathlib import Path
+from contextlib import redirect_stdout
 from time import perf_counter as now
 
+from meters import POINTS, peak_mb, per_step, serve, size_of, turns
+
 import turnlog
-
-POINTS = 6  # Durable points in a turn: three model requests, two tools and the end.
-
-
-def turns(workload, count):
-    with open(workload) as lines:
-        sample = [json.loads(line) for line in itertools.islice(lines, int(count))]
-    return itertools.islice(itertools.cycle(sample), int(count))
-
-
-def messages_of(turn):
-    """The turn's six messages as Responses API items, each in the batch of its durable point."""
-    yield [{"role": "user", "content": turn["user"]}]
-    for step in turn["steps"]:
-        said = [{"role": "assistant", "content": step["text"]}]
-        if tool := step.get("tool"):
-            named = {"call_id": tool["callId"]}
-            call = {"type": "function_call", "name": tool["name"], "arguments": tool["args"]}
-            yield [*said, call | named]
-            yield [{"type": "function_call_output", "output": tool["result"]} | named]
-        else:
-            yield said
-
-
-def per_step(seconds):
-    """From the time of each turn to milliseconds for a durable step."""
-    ms = [1000 * each / POINTS for each in seconds]
-    ends = max(1, min(100, len(ms) // 10))
-    early, late = statistics.median(ms[1 : ends + 1]), statistics.median(ms[-ends:])
-    return {"ms": statistics.median(ms), "early_ms": early, "late_ms": late}
-
-
-def size_of(*paths):
-    found = [each for path in map(Path, paths) for each in (path, *path.rglob("*"))]
-    return sum(path.stat().st_size for path in found if path.is_file())
-
-
-def peak_mb():
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) / 1024 for line in lines if line.startswith("VmHWM"))
 
 
 def play(session, turn):
@@ -79,97 +38,80 @@ def play(session, turn):
     return now() - began - inside
 
 
-def write(location, workload, count, format=4, id="bench"):
+def write(location, workload, count):
     blocks, whole = [], []
-    with turnlog.open(location, format=int(format)) as store, store.session(id) as session:
+    with turnlog.open(location) as store, store.session() as session:
         for turn in turns(workload, count):
             start = now()
             blocks.append(play(session, turn))
             whole.append(now() - start)
-        session.flush()
-        size = store.stat(id).size
-    sizes = {"bytes": size, "cache_bytes": size_of(f"{location}/cache")}
-    return per_step(blocks) | {"whole_ms": per_step(whole)["ms"]} | sizes
+    return {"ms": per_step(blocks), "whole_ms": per_step(whole)}
 
 
-def write_bare(path, workload, count):
-    seconds, fd = [], os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-    for turn in turns(workload, count):
-        lines = [json.dumps(batch).encode() + b"\n" for batch in messages_of(turn)]
-        start = now()
-        for line in lines:
-            os.write(fd, line)
-            os.fdatasync(fd)
-        seconds.append(now() - start)
-    return per_step(seconds)
+def unsynced():
+    """For building a history, which is not timed."""
+    from unittest import mock
+
+    return mock.patch.multiple("os", fdatasync=lambda fd: None, fsync=lambda fd: None)
 
 
-def _agents_session(path):
-    os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
-    from agents import SQLiteSession
+def build(location, workload, count, format=4, compact_every=0):
+    """A fixture. Its deltas come 10 to 29 ms apart, as in DSH's, or their times would be free."""
+    from unittest import mock
 
-    with sqlite3.connect(":memory:") as db:
-        assert db.execute("PRAGMA synchronous").fetchone() == (2,), "peers must sync every commit"
-    return lambda: SQLiteSession("bench", path)
+    from turnlog.compaction import compact
+
+    gaps = random.Random(1).choices(range(10**7, 3 * 10**7, 10**6), k=100_003)
+    clock = itertools.accumulate(itertools.cycle(gaps), initial=time.time_ns()).__next__
+    with (
+        unsynced(),
+        mock.patch("turnlog.session.step.time_ns", clock),
+        mock.patch("turnlog.session.journal.time_ns", clock),
+        turnlog.open(location, format=int(format)) as store,
+    ):
+        with store.session("bench", cwd="/srv/demo") as session:
+            for number, turn in enumerate(turns(workload, count)):
+                if number and int(compact_every) and number % int(compact_every) == 0:
+                    compact(session, lambda messages, turn=turn: turn["steps"][0]["text"])
+                play(session, turn)
+        return {"cache_bytes": size_of(store.backend.cache_folder)}
 
 
-def write_agents(path, workload, count):
-    async def main(session):
-        seconds = []
+def build_many(location, count):
+    """Small v0 sessions in 50 projects. DSH's driver takes minutes to write as many."""
+    with unsynced(), turnlog.open(location, format=0) as store:
+        for number in range(int(count)):
+            session = store.session(cwd=f"/srv/project-{number % 50}")
+            with session, session.turn(f"hello {number}"):
+                pass
+    return {}
+
+
+def ageing(location, workload, young, old, count):
+    """A young and an old session take turns, so that a drift in the disk's speed hits both."""
+    with turnlog.open(location) as store:
+        sessions = {"young": store.session(), "old": store.session()}
+        with unsynced():
+            for session, age in zip(sessions.values(), (young, old), strict=True):
+                for turn in turns(workload, age):
+                    play(session, turn)
+        os.sync()
+        seconds = {name: [] for name in sessions}
         for turn in turns(workload, count):
-            batches, start = list(messages_of(turn)), now()
-            for batch in batches:
-                await session.add_items(batch)
-            seconds.append(now() - start)
-        session.close()
-        return per_step(seconds) | {"bytes": size_of(path, f"{path}-wal")}
-
-    return asyncio.run(main(_agents_session(path)()))
+            for name, session in sessions.items():
+                seconds[name].append(play(session, turn))
+    return {name: [per_step(each[n::5]) for n in range(5)] for name, each in seconds.items()}
 
 
-def write_langgraph(path, workload, count, saver="sqlite"):
-    """The same turns through a graph of a model node and a tool node, so the graph is timed too."""
-    os.environ["LANGSMITH_TRACING"] = "false"
-    from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-    from langgraph.graph import END, START, MessagesState, StateGraph
+def command(*words):
+    """A command, with its output thrown away."""
+    from turnlog.cli import main
 
-    script = []
-
-    def model(state):
-        reply = script[0] if script[0].get("tool") else script.pop(0)
-        tools = [reply["tool"]] if reply.get("tool") else []
-        calls = [
-            {"id": t["callId"], "name": t["name"], "args": json.loads(t["args"])} for t in tools
-        ]
-        return {"messages": [AIMessage(reply["text"], tool_calls=calls)]}
-
-    def tools(state):
-        tool = script.pop(0)["tool"]
-        return {"messages": [ToolMessage(tool["result"], tool_call_id=tool["callId"])]}
-
-    builder = StateGraph(MessagesState).add_node(model).add_node(tools)
-    builder.add_edge(START, "model").add_edge("tools", "model")
-    builder.add_conditional_edges(
-        "model", lambda s: "tools" if s["messages"][-1].tool_calls else END
-    )
-    if saver == "sqlite":
-        from langgraph.checkpoint.sqlite import SqliteSaver
-
-        held = sqlite3.connect(path, check_same_thread=False)
-        graph = builder.compile(SqliteSaver(held))
-    else:
-        from turnlog.integrations.langgraph import TurnlogSaver
-
-        held = turnlog.open(path)
-        graph = builder.compile(TurnlogSaver(held))
-    seconds, config = [], {"configurable": {"thread_id": "bench"}}
-    for turn in turns(workload, count):
-        script[:], start = turn["steps"], now()
-        graph.invoke({"messages": [HumanMessage(turn["user"])]}, config, durability="sync")
-        seconds.append(now() - start)
-    held.close()
-    stored = size_of(path if saver == "sqlite" else f"{path}/sessions")
-    return per_step(seconds) | {"bytes": stored, "cache_bytes": size_of(f"{path}/cache")}
+    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):
+        start = now()
+        if main(list(words), standalone_mode=False):
+            raise SystemExit(f"turnlog {' '.join(words)} failed")
+        return {"ms": 1000 * (now() - start), "rss_mb": peak_mb()}
 
 
 def delta(location, count):
@@ -189,27 +131,6 @@ def resume(location, id="bench"):
         return {"ms": 1000 * (now() - start), "rss_mb": peak_mb(), "messages": len(messages)}
 
 
-def resume_agents(path):
-    async def main(make):
-        start = now()
-        items = await make().get_items()
-        return {"ms": 1000 * (now() - start), "messages": len(items)}
-
-    return asyncio.run(main(_agents_session(path)))
-
-
-def write_compacted(location, workload, count):
-    """A v0 log that is compacted every 50 turns, and so ends with about 300 messages."""
-    from turnlog.compaction import compact
-
-    with turnlog.open(location, format=0) as store, store.session("bench") as session:
-        for number, turn in enumerate(turns(workload, count)):
-            if number and number % 50 == 0:
-                compact(session, lambda messages, turn=turn: turn["steps"][0]["text"])
-            play(session, turn)
-    return {}
-
-
 def listing(location):
     start = now()
     with turnlog.open(location) as store:
@@ -219,6 +140,8 @@ def listing(location):
 
 def crowd(location, workload, sessions, count):
     """Many sessions streaming at once on one event loop, each yielding after every ten deltas."""
+    import asyncio
+
     sample, peak = list(turns(workload, count)), {"threads": 0, "descriptors": 0, "stall_ms": 0}
 
     async def agent(store, id):
@@ -270,4 +193,4 @@ def fleet(location, workload, start_at, seconds):
 
 
 if __name__ == "__main__":
-    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
+    serve(globals())

@@ -3,6 +3,7 @@
     python scripts/run.py demo
     python scripts/run.py test [pytest's arguments]
     python scripts/run.py lint
+    python scripts/run.py bench [--help]
 
 Each first installs what it needs into .venv, at the versions in requirements-dev.txt.
 """
@@ -37,13 +38,17 @@ def install(everything):
     print(f"Installing into {VENV} ...", file=sys.stderr, flush=True)
     if not shutil.which("pip", path=BIN):
         run(sys.executable, "-m", "venv", VENV)
+    pip_install("-r" if everything else "-c", PINS, "-e", ".")
+    stamp.write_text(wanted)
+
+
+def pip_install(*arguments):
     python = BIN / "python"
     if shutil.which("uv"):
         installer = ["uv", "pip", "install", "--python", python]
     else:
         installer = [python, "-m", "pip", "install", "--disable-pip-version-check"]
-    run(*installer, "--quiet", "-r" if everything else "-c", PINS, "-e", ".")
-    stamp.write_text(wanted)
+    run(*installer, "--quiet", *arguments)
 
 
 def main(job="", *arguments):
@@ -52,6 +57,7 @@ def main(job="", *arguments):
     jobs = {
         "demo": [("turnlog", "demo", *arguments)],
         "test": [("pytest", *arguments)],
+        "bench": [("python", "benchmarks/run.py", *arguments)],
         "lint": [
             ("ruff", "check", "."),
             ("ruff", "format", "--check", "."),
@@ -63,6 +69,8 @@ def main(job="", *arguments):
         print(__doc__, file=sys.stderr)
         sys.exit(0 if job in ("-h", "--help") else 2)
     install(everything=job != "demo")
+    if job == "bench":
+        pip_install("-c", PINS, "-r", "benchmarks/requirements.txt")
     os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"
     for program, *rest in jobs[job]:
         run(BIN / program, *rest)

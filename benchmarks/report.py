@@ -1,0 +1,212 @@
+"""Samples in; Markdown tables, verdicts and a chart out."""
+
+import re
+from statistics import median
+
+from trials import BACKENDS, COMMANDS, CROWDS, GRAPH_TURNS, STREAMED, WRITERS
+
+EQUAL = 1.1
+"""Two times count as equal up to this ratio, since repeats of one differ by as much."""
+
+# What, then ours and the rival's as `trial/rival/figure`, then the target. A target of "≥" is on
+# the rival's figure over ours, and one of "≤" on ours over the rival's.
+# fmt: off
+TARGETS = [
+    ("Step, against a bare append", "step/files/ms", "step/bare/ms", "≤", 2),
+    ("Step, against `SQLiteSession`", "step/files/ms", "step/SQLiteSession/ms", "≥", 1.5),
+    ("Step, against DSH's flush", "step/files/ms", "step/DSH/ms", "≥", 8),
+    ("Step at turn 10,000, against turn 10", "ageing/old/ms", "ageing/young/ms", "≤", EQUAL),
+    ("Delta, against DSH", "delta/files/us", "delta/DSH/us", "≥", 10),
+    ("Resume, against `SQLiteSession`", "resume/files/ms", "resume/SQLiteSession/ms", "≥", 1.5),
+    ("Resume, against DSH", "resume/files/ms", "resume/DSH/ms", "≥", 15),
+    ("First open, against DSH", "first_open/files/ms", "first_open/DSH/ms", "≥", 5),
+    ("Its memory, against DSH", "first_open/files/rss_mb", "first_open/DSH/rss_mb", "≤", 0.25),
+    ("Compacted resume, against DSH", "compacted/files/ms", "compacted/DSH/ms", "≥", 200),
+    ("With ten times the history", "compacted/x10/ms", "compacted/files/ms", "≤", EQUAL),
+    ("List, cold, against DSH", "listing/cold/ms", "listing/DSH/ms", "≥", 40),
+    ("List, warm, against DSH", "listing/warm/ms", "listing/DSH/ms", "≥", 40),
+    ("`ls`, warm, against DSH's list", "listing/ls, warm/ms", "listing/DSH/ms", "≥", 10),
+    ("`ls`, cold, against DSH's list", "listing/ls, cold/ms", "listing/DSH/ms", "≥", None),
+    ("Log size, against `SQLiteSession`", "resume/size of files/bytes",
+        "resume/size of SQLiteSession/bytes", "≤", 0.6),
+    ("Import, against the dependencies", "importing/turnlog/ms", "importing/dependencies/ms",
+        "≤", 1.5),
+]
+# fmt: on
+_UNITS = {"ms": "ms", "whole_ms": "ms", "us": "µs", "rss_mb": "MB"}
+_UNITS |= {"bytes": "MB", "cache_bytes": "MB"}
+_NAMES = {backend: f"turnlog, {backend}" for backend in BACKENDS} | {
+    "files, no cache": "turnlog, files, cache deleted",
+    "bare": "A bare append",
+    "SqliteSaver": "LangGraph, SqliteSaver",
+    "TurnlogSaver": "LangGraph, TurnlogSaver",
+}
+_STORES = [*BACKENDS, "files, no cache", "bare", "SQLiteSession", "DSH"]
+_STORES += ["SqliteSaver", "TurnlogSaver"]
+
+
+def samples(results, path):
+    trial, rival, figure = path.split("/")
+    found = [each[figure] for each in results.get(trial, {}).get(rival, ()) if figure in each]
+    return [value / 1e6 for value in found] if figure.endswith("bytes") else found
+
+
+def middle(results, path):
+    return median(samples(results, path))
+
+
+def number(value):
+    return f"{value:,.{0 if value >= 30 else 1 if value >= 3 else 2}f}"
+
+
+def cell(results, path):
+    """The median, with the lowest and highest of the rounds."""
+    if not (values := samples(results, path)):
+        return ""
+    spread = (
+        f" ({number(min(values))}–{number(max(values))})"
+        if len(set(map(number, values))) > 1
+        else ""
+    )
+    return f"{number(median(values))} {_UNITS.get(path.split('/')[2], '')}".strip() + spread
+
+
+def table(head, rows):
+    lines = [head, ["---"] * len(head), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def verdict(met):
+    return "met" if met else "**missed**"
+
+
+def targets(results):
+    rows = []
+    for what, ours, theirs, sign, target in TARGETS:
+        if samples(results, ours):
+            ratio = middle(results, ours) / middle(results, theirs)
+            ratio, words = (1 / ratio, "× as fast") if sign == "≥" else (ratio, " of it")
+            row = [what, cell(results, ours), cell(results, theirs), f"{ratio:,.2f}{words}"]
+            if target:
+                met = ratio >= target if sign == "≥" else ratio <= target
+                rows.append([*row, f"{sign} {target}", verdict(met)])
+            else:
+                rows.append([*row, "none", ""])
+    return table(["Work", "turnlog", "The other", "Ratio", "Target", "Result"], rows)
+
+
+def stores(results):
+    columns = {
+        "Step, in the barriers": "step/{}/ms",
+        "Step, whole": "step/{}/whole_ms",
+        "Resume": "resume/{}/ms",
+        "Size": "resume/size of {}/bytes",
+        "Caches": "resume/size of {}/cache_bytes",
+    }
+    rows = []
+    for store in _STORES:
+        cells = [cell(results, path.format(store)) for path in columns.values()]
+        if cells[0] and not cells[1]:  # A peer that takes whole messages has only the one time.
+            cells[:2] = ["", cells[0]]
+        if store.endswith("Saver") and cells[1]:
+            cells[3] = f"{cell(results, f'step/{store}/bytes')} at {GRAPH_TURNS} turns"
+        rows += [[_NAMES.get(store, store), *cells]] if any(cells) else []
+    return table(["Store", *columns], rows)
+
+
+def crowd(results):
+    few, many = (results["crowd"][str(sessions)][0] for sessions in CROWDS)
+    rows = [
+        [
+            f"{n:,}",
+            *(f"{each[key]:,.0f}" for key in ("threads", "descriptors", "steps_per_s")),
+            f"{number(each['stall_ms'])} ms",
+        ]
+        for n, each in zip(CROWDS, (few, many), strict=True)
+    ]
+    head = ["Sessions", "Threads", "Descriptors", "Steps per second", "Worst stall of the loop"]
+    # A thread in the middle of a write has a folder or a new file open as well.
+    each = (many["descriptors"] - few["descriptors"]) / (CROWDS[1] - CROWDS[0])
+    return (
+        f"{table(head, rows)}\n\n"
+        f"No more threads for more sessions: {verdict(many['threads'] <= few['threads'])}. "
+        f"Descriptors for each further session, {each:.1f}, "
+        f"against at most 2: {verdict(round(each, 1) <= 2)}."
+    )
+
+
+def fleet(results):
+    rates = [cell(results, f"fleet/{writers}/steps_per_s") for writers in WRITERS]
+    return table(["Writer processes", *map(str, WRITERS)], [["Steps per second", *rates]])
+
+
+def streaming(results):
+    rows = []
+    for name in COMMANDS:
+        ms, mb = ([f"streaming/{name} {n}/{key}" for n in STREAMED] for key in ("ms", "rss_mb"))
+        ratio = middle(results, ms[1]) / middle(results, ms[0])
+        times, sizes = (" → ".join(cell(results, path) for path in paths) for paths in (ms, mb))
+        rows.append([name, times, f"{ratio:.1f}", sizes])
+    return table(["Command", "Time", "Ratio", "Peak memory"], rows)
+
+
+def tables(results):
+    made = {
+        "conditions": table(["Conditions", ""], map(list, results["conditions"].items())),
+        "targets": targets(results),
+        "stores": stores(results),
+    }
+    return made | {
+        f.__name__: f(results) for f in (crowd, fleet, streaming) if f.__name__ in results
+    }
+
+
+def headline(results):
+    def both(trial):
+        ours, dsh = (number(middle(results, f"{trial}/{who}/ms")) for who in ("files", "DSH"))
+        return f"{ours} ms (DSH: {dsh})"
+
+    return (
+        f"- A durable step takes {both('step')}.\n"
+        f"- Resuming 1,000 turns takes {both('resume')}.\n"
+        f"- Resuming a million events, compacted to 300 messages, takes {both('compacted')}."
+    )
+
+
+def rewrite(page, parts):
+    text = page.read_text(encoding="utf-8")
+    for name, part in parts.items():
+        marked = re.search(f"<!-- {name} -->\n(.*?)<!-- /{name} -->", text, re.DOTALL)
+        if not marked:
+            raise SystemExit(f"{page} has lost its <!-- {name} --> markers")
+        text = f"{text[: marked.start(1)]}\n{part}\n\n{text[marked.end(1) :]}"
+    page.write_text(text, encoding="utf-8")
+
+
+def draw(results, path):
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    panels = {
+        "A whole durable step, ms": ("step/{}/whole_ms", "step/{}/ms"),
+        "Resuming 1,000 turns, ms": ("resume/{}/ms",),
+        "1,000 turns on disk, without caches, MB": ("resume/size of {}/bytes",),
+    }
+    figure = Figure(figsize=(7.5, 6.5), layout="constrained")
+    all_axes = figure.subplots(3, height_ratios=[7, 6, 5])
+    for axes, (title, paths) in zip(all_axes, panels.items(), strict=True):
+        for store in _STORES:
+            found = [samples(results, path.format(store)) for path in paths]
+            if values := next(filter(None, found), None):
+                mid, name = median(values), _NAMES.get(store, store)
+                colour = "#2563eb" if "turnlog" in name.lower() else "#9ca3af"
+                spread = [[mid - min(values)], [max(values) - mid]]
+                bar = axes.barh(name, mid, color=colour, xerr=spread, error_kw={"lw": 0.7})
+                axes.bar_label(bar, [number(mid)], padding=4)
+        axes.set_title(title, loc="left", fontsize=11, fontweight="bold")
+        axes.set_xticks([])
+        axes.margins(x=0.1)
+        axes.invert_yaxis()
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "turnlog"}):
+        figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
