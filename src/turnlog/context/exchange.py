@@ -55,6 +55,8 @@ def exchanges(history: Iterable[Json]) -> list[Exchange]:
                 ordered.append(Exchange({"role": "user", "content": [lead, *message["content"]]}))
         elif role == "assistant":
             ordered.append(exchange := Exchange(message))
+            if resumed := message["source"].get("resumes"):
+                _show_once(ordered[:-1], resumed)
             if asked := blocks(message, "tool-call"):
                 waiting = {}
             for call in map(call_of, asked):
@@ -63,6 +65,19 @@ def exchanges(history: Iterable[Json]) -> list[Exchange]:
         elif role != "system":
             ordered.append(Exchange(message))
     return ordered
+
+
+def _show_once(earlier: list[Exchange], id: object) -> None:
+    """A call that was paused or cut off is advertised again when it goes on. The last one counts."""
+    for exchange in reversed(earlier):
+        resumed = (
+            exchange.message["role"] == "assistant"
+            and exchange.message["source"].get("resumes") == id
+        )
+        kept = [] if resumed else [a for a in exchange.calls if a.result.get("toolCallId") != id]
+        if len(kept) < len(exchange.calls):
+            exchange.calls = kept
+            return
 
 
 def _acceptable(call: Call, used: set[str]) -> Call:

@@ -1,0 +1,121 @@
+"""A thread's checkpoints and pending writes, folded from its events. They are the authority."""
+
+from __future__ import annotations
+
+import msgspec
+from msgspec import Struct
+
+from turnlog.errors import CorruptLogError
+from turnlog.formats.scan import START
+from turnlog.integrations.langgraph.values import Listed, Packed, Values
+from turnlog.log.events import ROLES, Event
+from turnlog.log.faults import Breach
+from turnlog.log.messages import message_of
+from turnlog.log.values import Json, as_object, as_text
+from turnlog.session.loading import Bookmark
+from turnlog.storage.backend import Backend
+
+CHECKPOINT = "plugin:turnlog/langgraph/checkpoint"
+WRITES = "plugin:turnlog/langgraph/writes"
+MIRRORED = "graphKey"
+"""In the source of a message that mirrors one in the graph's state."""
+
+Version = str | int | float
+
+
+class Held(Struct, array_like=True, frozen=True):
+    """A value by its number, or a list by its."""
+
+    number: int
+    is_list: bool = False
+
+
+class Saved(Struct, omit_defaults=True):
+    ns: str
+    id: str
+    parent: str | None
+    checkpoint: int
+    """Without its channels' values."""
+    metadata: int
+    channels: list[tuple[str, Version, Held | None]]
+    """Only those that have changed. None is an empty one."""
+    values: list[Packed] = []
+    lists: list[Listed] = []
+
+
+class Written(Struct, omit_defaults=True):
+    ns: str
+    checkpoint: str
+    task: str
+    path: str
+    writes: list[tuple[int, str, Held]]
+    values: list[Packed] = []
+    lists: list[Listed] = []
+
+
+class History:
+    def __init__(self, id: str) -> None:
+        self.id = id
+        self._clear()
+
+    def _clear(self) -> None:
+        self.values = Values()
+        self.checkpoints: dict[str, dict[str, Saved]] = {}
+        self.latest: dict[str, str] = {}
+        self.channels: dict[tuple[str, str, Version], Held | None] = {}
+        self.writes: dict[tuple[str, str], dict[tuple[str, int], tuple[str, str, Held]]] = {}
+        self.last_list: dict[str, int] = {}
+        """For each channel, the list that the next one most likely grew from."""
+        self.next_seq = 0
+        self._bookmark: Bookmark | None = None
+
+    def catch_up(self, backend: Backend) -> None:
+        """Read what other processes, or we, have stored since last time."""
+        entry = backend.stat(self.id)
+        if entry is None:
+            self._clear()
+        elif not (self._bookmark and self._bookmark.revision == entry.revision):
+            with backend.read(entry) as reading:
+                if not (self._bookmark and self._bookmark.holds(reading)):
+                    self._clear()
+                for row in reading.rows(self._bookmark.position if self._bookmark else START):
+                    if isinstance(row, Event) and row.seq >= self.next_seq:
+                        self.apply(row)
+                self._bookmark = Bookmark.of(reading, reading.extent.committed)
+
+    def apply(self, event: Event) -> None:
+        try:
+            if event.type == CHECKPOINT:
+                self._saved(msgspec.convert(event.data, Saved))
+            elif event.type == WRITES:
+                self._written(msgspec.convert(event.data, Written))
+            elif event.type in ROLES and MIRRORED in (message := message_of(event))["source"]:
+                self.learn(message)
+        except (Breach, ValueError, KeyError) as error:
+            self._clear()
+            raise CorruptLogError(
+                self.id, f"seq {event.seq}", f"a checkpoint cannot be read ({error!r:.100})"
+            ) from None
+        self.next_seq = event.seq + 1
+
+    def learn(self, message: Json) -> None:
+        for position, block in enumerate(message["content"]):
+            self.values.learn((message["id"][:13], position), as_text(as_object(block).get("text")))
+
+    def _saved(self, saved: Saved) -> None:
+        self.values.define(saved.values, saved.lists)
+        for channel, version, held in saved.channels:
+            self.channels[saved.ns, channel, version] = held
+            if held and held.is_list:
+                self.last_list[channel] = held.number
+        saved.values, saved.lists = [], []
+        self.checkpoints.setdefault(saved.ns, {})[saved.id] = saved
+        self.latest[saved.ns] = max(saved.id, self.latest.get(saved.ns, ""))
+
+    def _written(self, written: Written) -> None:
+        self.values.define(written.values, written.lists)
+        pending = self.writes.setdefault((written.ns, written.checkpoint), {})
+        for index, channel, held in written.writes:
+            # Special writes, such as an error, replace the last. Others count once.
+            if index < 0 or (written.task, index) not in pending:
+                pending[written.task, index] = written.path, channel, held

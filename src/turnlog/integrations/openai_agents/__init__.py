@@ -1,0 +1,9 @@
+"""A session and hooks for the OpenAI Agents SDK, which together make the three barriers real."""
+
+from turnlog.errors import needs_extra
+
+with needs_extra("openai-agents"):
+    from turnlog.integrations.openai_agents.hooks import Durable, durable
+    from turnlog.integrations.openai_agents.session import TurnlogSession
+
+__all__ = ["Durable", "TurnlogSession", "durable"]

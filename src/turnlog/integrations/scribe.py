@@ -1,0 +1,200 @@
+"""Keeping a valid log for a framework, which tells us things in its own order and has no blocks."""
+
+from __future__ import annotations
+
+from turnlog.errors import UsageError, command
+from turnlog.formats.headers import NEWEST
+from turnlog.log.closers import unanswered
+from turnlog.log.events import APPEND, Draft
+from turnlog.log.lifecycle import NOT_STARTED, OUTCOME_UNKNOWN, Lifecycle, Pending, call_of
+from turnlog.log.messages import blocks, new_id, new_message, result_message, text_block
+from turnlog.log.surface import Node
+from turnlog.log.values import Json, snapshot
+from turnlog.session.request import Request
+from turnlog.session.session import Session
+
+_PAUSED = {"name": "ApprovalRequired", "code": "AWAITING_APPROVAL"}
+
+
+class Scribe:
+    """Each method opens or closes whatever its event needs. `mark` is added to a message's source.
+
+    It only queues, and is for one caller at a time.
+    """
+
+    def __init__(self, session: Session, provider: str) -> None:
+        if session.header.version != NEWEST:
+            session.close()
+            raise UsageError(
+                f"session {session.id!r} is in v0, which cannot hold a framework's own data; "
+                f"leave `format` out, or run {command('upgrade', session.id)}"
+            )
+        self.session = session
+        self.quiet: dict[str, Json] = {}
+        """For some open calls, the mark to put on the result if we have to make one up."""
+        self._journal = session.journal
+        self._provider = provider
+        self._replied = False
+        self._resumed: dict[str, str] = {}
+
+    @property
+    def life(self) -> Lifecycle:
+        return self._journal.state.lifecycle
+
+    @property
+    def nodes(self) -> list[Node]:
+        return self._journal.state.surface.nodes
+
+    def pending(self, call_id: str) -> Pending | None:
+        return self.life.pending.get(self._resumed.get(call_id, call_id))
+
+    def ask(self, model: str, system: str | None = None, tools: list[Json] | None = None) -> None:
+        """Be in a step that has no reply yet, on this route."""
+        self._need_fresh_step()
+        state, dialect = self._journal.state, self._journal.dialect
+        request = Request.of(self._provider, model, system, tools, None)
+        for draft in dialect.system(state, system) + request.changes(state.route, dialect):
+            self._journal.append(draft)
+
+    def say(self, content: list[Json], kind: str, mark: Json) -> int:
+        if kind == "user" and (self._replied or self.life.step > 1):
+            self.end_turn("completed" if not self.life.pending else "interrupted")
+        self._need_fresh_step()
+        return self._append(
+            "user/message", new_message("user", content, {"kind": kind} | mark), APPEND
+        )
+
+    def reply(
+        self, content: list[Json], mark: Json, model: str | None = None, usage: Json | None = None
+    ) -> int:
+        self.ask(model or self._journal.state.route.model or "unknown")
+        taken: set[str] = set()
+        for block in blocks({"content": content}, "tool-call"):
+            if not block["id"] or block["id"] in taken:
+                block["id"] = f"call_{new_id()[:8]}"
+            taken.add(block["id"])
+        source = {
+            "kind": "model",
+            "provider": self._provider,
+            "model": self._journal.state.route.model,
+        }
+        data = self.life.here() | {
+            "message": new_message("assistant", content, source | mark),
+            "stream": [],
+        }
+        self._replied = True
+        return self._append("assistant/message", data | ({"usage": usage} if usage else {}), APPEND)
+
+    def start(self, call_id: str, mark: Json) -> Pending | None:
+        """None if no reply on the surface asked for this call, or it has its answer."""
+        pending = self.pending(call_id) or self._ask_again(call_id, mark)
+        if pending and pending.started is None:
+            call = {
+                "callId": pending.call.id,
+                "name": pending.call.name,
+                "arguments": pending.call.arguments,
+            }
+            self._append("tool/call", self.life.here() | call)
+        return self.pending(call_id)
+
+    def answer(
+        self, call_id: str, content: list[Json], is_error: bool, mark: Json, again: Json
+    ) -> int:
+        """`again` marks the reply that repeats the call, if its step has ended meanwhile."""
+        if pending := self.start(call_id, again):
+            return self._result(pending, content, is_error, mark, {})
+        return self.say(content, "plugin:turnlog/stray-result", mark)
+
+    def pause(self, call_id: str, mark: Json) -> None:
+        """No call may outlive its step, so one that waits for a human is answered with that fact."""
+        if pending := self.start(call_id, {}):
+            text = text_block("This call has not run. It awaits approval.")
+            self._result(pending, [text], True, mark, {"error": _PAUSED})
+
+    def end_step(self) -> None:
+        for call_id in list(self.life.pending):
+            if call_id in self.quiet:  # We were not there to see, so it may well have run.
+                self.start(call_id, {})
+            draft = unanswered(self.life.pending[call_id], self._journal.state.next_seq)
+            draft.data["message"]["source"] |= self.quiet.get(call_id, {})
+            self._journal.append(draft)
+        if self.life.in_step:
+            self._append("step/end", self.life.here())
+        self._replied, self._resumed, self.quiet = False, {}, {}
+
+    def end_turn(self, reason: str | Json) -> None:
+        if self.life.in_turn:
+            self.end_step()
+            self._append(
+                "turn/end",
+                {
+                    "turn": self.life.turn,
+                    "reason": {"kind": reason} if isinstance(reason, str) else reason,
+                },
+            )
+
+    def withdraw(self, position: int) -> None:
+        """Take back the surface from this position on."""
+        self.end_step()
+        with self._journal.lock:
+            if seqs := [node.seq for node in self.nodes[position:]]:
+                for draft in self._journal.dialect.withdraw(self._journal.settle(), seqs):
+                    self._journal.append(draft)
+
+    def _ask_again(self, call_id: str, mark: Json) -> Pending | None:
+        """A call that was paused or cut off is advertised anew, under an id that DSH can tell
+        from the first. `resumes` lets a request show the two as one."""
+        names, open_since = {call_id}, None
+        for node in self.nodes:
+            message = node.message
+            for block in blocks(message, "tool-call"):
+                if call_id in (block.get("id"), message["source"].get("resumes")):
+                    names.add(block["id"])
+                    open_since = block
+            if message.get("toolCallId") in names and not _is_made_up(node):
+                open_since = None
+        if open_since is None:
+            return None
+        call, id = call_of(open_since), f"{call_id[:30]}_{new_id()[:8]}"
+        block = {"type": "tool-call", "id": id, "name": call.name, "arguments": call.arguments}
+        if self._resumed:  # Calls that are resumed together share a step, as they did at first.
+            self._replied = False
+        self.reply([block], mark | {"resumes": call_id})
+        self._resumed[call_id] = id
+        return self.life.pending[id]
+
+    def _result(
+        self, pending: Pending, content: list[Json], is_error: bool, mark: Json, more: Json
+    ) -> int:
+        message = result_message(new_id(), pending.call.id, content, is_error)
+        message["source"] |= mark
+        return self._append(
+            "tool/result",
+            self.life.here() | {"message": message} | more,
+            APPEND,
+            [pending.started or 0],
+        )
+
+    def _need_fresh_step(self) -> None:
+        if self._replied:
+            self.end_step()
+        if not self.life.in_turn:
+            self._append("turn/start", {"turn": self.life.turn + 1})
+        if not self.life.in_step:
+            self._append("step/start", {"turn": self.life.turn, "step": self.life.step + 1})
+            for draft in self._journal.dialect.system(self._journal.state, None):
+                self._journal.append(draft)
+
+    def _append(
+        self, kind: str, data: Json, op: str | None = None, cited: list[int] | None = None
+    ) -> int:
+        return self._journal.append(Draft(kind, snapshot(data), op, cited))
+
+
+def _is_made_up(node: Node) -> bool:
+    error = (node.rest or {}).get("error")
+    return isinstance(error, dict) and error.get("code") in (
+        _PAUSED["code"],
+        NOT_STARTED,
+        OUTCOME_UNKNOWN,
+    )
