@@ -106,7 +106,7 @@ class Scribe:
         return self.say(content, "plugin:turnlog/stray-result", mark)
 
     def pause(self, call_id: str, mark: Json) -> None:
-        """No call may outlive its step, so one that waits for a human is answered with that fact."""
+        """No call may outlive its step, so one that waits for a human is answered as such."""
         if pending := self.start(call_id, {}):
             text = text_block("This call has not run. It awaits approval.")
             self._result(pending, [text], True, mark, {"error": _PAUSED})

@@ -137,7 +137,7 @@ class TurnlogSession:
         self._ahead += [(seq, item) for item in said]
 
     async def before_tool(self, call_id: str | None) -> None:
-        """Some of the SDK's local tools do not say which call they serve, so all may be starting."""
+        """Some local tools do not say which call they serve, so any of them may be starting."""
         self._claim()
         unnamed = [
             i["call_id"]
