@@ -56,8 +56,7 @@ class CorruptLogError(TurnlogError):
     def __str__(self) -> str:
         return (
             f"session {self.session!r} is damaged at {self.place}: {self.cause}. "
-            f"Nothing was changed. {command('doctor', self.session)} explains it, "
-            f"and {command('doctor --fix', self.session)} mends it."
+            f"Nothing was changed. {mending(self.session)}."
         )
 
 
@@ -90,6 +89,11 @@ def needs_extra(extra: str) -> Iterator[None]:
         raise MissingExtraError(
             f"this needs the package {error.name}; install turnlog with the extra [{extra}]"
         ) from None
+
+
+def mending(session: str) -> str:
+    explain, fix = command("doctor", session), command("doctor --fix", session)
+    return f"{explain} explains it, and {fix} mends it"
 
 
 def command(name: str, session: str) -> str:

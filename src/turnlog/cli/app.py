@@ -13,6 +13,7 @@ import click
 
 import turnlog
 from turnlog.cli.output import safe, warn
+from turnlog.session.reading import descendants, require_readable
 from turnlog.storage.backend import Entry
 
 JOBS = ("Look", "Work", "Mend", "Move")
@@ -29,17 +30,17 @@ class App:
         store = turnlog.open(self.location, root=self.root)
         return click.get_current_context().with_resource(store)
 
-    def readable(self, prefix: str) -> tuple[turnlog.Store, Entry]:
+    def readable(self, prefix: str, family: bool = False) -> tuple[turnlog.Store, Entry]:
         """A session and its store; or if it is damaged, a mended copy in a scratch store."""
         entry = self.find(prefix)
         try:
-            self.store.inspect(entry)
+            for member in descendants(self.store.backend, entry) if family else [entry]:
+                require_readable(self.store.backend, member)
         except (turnlog.CorruptLogError, turnlog.UnsupportedFormatError) as error:
             from turnlog import doctor
 
-            scratch, id = click.get_current_context().with_resource(
-                doctor.readable(self.store, entry)
-            )
+            preview = doctor.readable(self.store, entry, family=family)
+            scratch, id = click.get_current_context().with_resource(preview)
             warn(f"this is what a repair would keep, since {error}")
             return scratch, scratch.stat(id) or entry
         return self.store, entry

@@ -55,15 +55,15 @@ def export(app: App, id: str, path: str, force: bool) -> None:
     suffix = os.path.splitext(path)[1].lower()
     if suffix not in (".zip", ".md"):
         raise click.UsageError("the file's name must end in .zip or .md")
-    entry = app.find(id)
+    store, entry = app.readable(id, family=suffix == ".zip")
     if os.path.lexists(path) and not force:
         raise turnlog.UsageError(f"{path} exists; choose another name, or add --force")
     ids = [entry.id]
     with working("Exporting") as progress:
         if suffix == ".zip":
-            ids = transfer.export_zip(app.store, entry, path, progress)
+            ids = transfer.export_zip(store, entry, path, progress)
         else:
-            transfer.export_markdown(app.store, entry, path)
+            transfer.export_markdown(store, entry, path)
     if app.json:
         print_json({"path": os.path.abspath(path), "sessions": ids})
     else:

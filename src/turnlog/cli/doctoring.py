@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import click
 from msgspec import structs
 
@@ -18,13 +20,8 @@ from turnlog.formats.headers import NEWEST
 @click.argument("id", required=False)
 @click.option("--fix", is_flag=True, help="Mend what can be mended. The original bytes are kept.")
 @click.option("--undo", is_flag=True, help="Put the original bytes back.")
-@click.option(
-    "--arguments", is_flag=True, help="Also count tool arguments that are not valid JSON."
-)
 @changing_options
-def doctor(
-    app: App, id: str | None, fix: bool, undo: bool, arguments: bool, yes: bool, dry_run: bool
-) -> int:
+def doctor(app: App, id: str | None, fix: bool, undo: bool, yes: bool, dry_run: bool) -> int:
     """Find out why DSH cannot open a session, and mend it.
 
     Without --fix or --undo it changes nothing.
@@ -35,26 +32,16 @@ def doctor(
     if undo:
         return _undo(app, id, yes, dry_run)
     entries = store.list() if id is None else _claimants(app, id)
-    seen = [
-        (e, clinic.examine(store, e, arguments=arguments)) for e in tracked(entries, "Examining")
-    ]
+    seen = [(e, clinic.examine(store, e)) for e in tracked(entries, "Examining")]
     sick = [(entry, diagnosis) for entry, diagnosis in seen if diagnosis.findings]
     for _, diagnosis in () if app.json else sick:
         _tell(diagnosis)
     mendable = [entry for entry, diagnosis in sick if diagnosis.repairable]
     mended: list[turnlog.Entry] = []
     failures: list[str] = []
-    if fix and agree(
-        app, [f"mend {entry.id}, keeping its original bytes" for entry in mendable], yes, dry_run
-    ):
-        mended, failures = carry_out(
-            mendable, "Mending", lambda e: clinic.repair(store, e, arguments=arguments)
-        )
-    left = (
-        len(sick)
-        - len(mended)
-        + sum(any(f.repair is None for f in d.findings) for e, d in sick if e in mended)
-    )
+    plan = [f"mend {entry.id}, keeping its original bytes" for entry in mendable]
+    if fix and agree(app, plan, yes, dry_run):
+        mended, failures = carry_out(mendable, "Mending", partial(_mend, store))
     if app.json:
         sessions = [_json(diagnosis) | {"mended": entry in mended} for entry, diagnosis in sick]
         print_json({"examined": len(entries), "sessions": sessions, "failures": failures})
@@ -66,7 +53,15 @@ def doctor(
             f" Mended {len(mended):,}; `turnlog doctor --undo` takes that back." if mended else ""
         )
         say(f"{plural(len(entries), 'session')} examined, {len(sick):,} with faults.{advice}{done}")
-    return bool(left)
+    return len(mended) < len(sick)
+
+
+def _mend(store: turnlog.Store, entry: turnlog.Entry) -> None:
+    for finding in clinic.repair(store, entry).findings:
+        if finding.repair is None:
+            raise turnlog.TurnlogError(
+                f"session {entry.id!r} keeps a fault that turnlog cannot mend: {finding.problem}"
+            )
 
 
 def _claimants(app: App, id: str) -> list[turnlog.Entry]:
@@ -74,7 +69,8 @@ def _claimants(app: App, id: str) -> list[turnlog.Entry]:
     listed = app.store.list()
     if copies := [entry for entry in listed if id in (entry.id, entry.header and entry.header.id)]:
         return copies
-    return _claimants(app, app.find(id).id)
+    found = app.find(id)
+    return [found] if found.id == id else _claimants(app, found.id)
 
 
 def _tell(diagnosis: clinic.Diagnosis) -> None:

@@ -33,6 +33,8 @@ def ls(app: App, project: str | None) -> None:
         output.say(f"No sessions in {app.store.location}.")
     else:
         output.table(["ID", "TITLE", "PROJECT", ">AGE", ">SIZE", "STATE"], list(map(_cells, rows)))
+        if any(row["state"] == "damaged" for row in rows):
+            output.say("`turnlog doctor` explains the damage, and `--fix` mends it.", err=True)
 
 
 def _describe(summary: Summary) -> Json:

@@ -8,6 +8,7 @@ import turnlog
 from turnlog.cli import output
 from turnlog.cli.app import App, command
 from turnlog.cli.output import one_line, plural, say
+from turnlog.errors import mending
 
 
 @command("Mend", "verify")
@@ -32,6 +33,8 @@ def verify(app: App, id: str | None, strict: bool) -> int:
         say(f"{one_line(report.id)}: {verdict} ({', '.join(notes)})", None if report.ok else "red")
         for fault in report.faults:
             say(f"  {'warning' if fault.warning else 'fault'} at {one_line(str(fault))}")
+        if report.faults:
+            say(f"  {mending(report.id)}.")
     say(f"{plural(len(reports), 'session')} checked, {failed} failed.")
     return bool(failed)
 

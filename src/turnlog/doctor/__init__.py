@@ -2,6 +2,7 @@
 
 from turnlog.doctor.examining import Diagnosis, examine
 from turnlog.doctor.findings import Finding
-from turnlog.doctor.repairing import readable, repair, undo, upgrade
+from turnlog.doctor.previewing import readable
+from turnlog.doctor.repairing import repair, undo, upgrade
 
 __all__ = ["Diagnosis", "Finding", "examine", "readable", "repair", "undo", "upgrade"]

@@ -72,8 +72,9 @@ class Calls:
                     "a tool result answers no call",
                     "keep its content, as a note to the model",
                 )
+                what = "error from" if message.get("isError") else "result of"
                 out.notice(
-                    "[The result of a tool call that is no longer in this log]\n",
+                    f"[The {what} a tool call that is no longer in this log]\n",
                     message["content"],
                 )
             return None

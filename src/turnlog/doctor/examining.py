@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from msgspec import Struct
 
-from turnlog.context.exchange import sendable
 from turnlog.doctor.findings import Finding, Notes
 from turnlog.doctor.pipeline import Rewrite, rewrites
 from turnlog.doctor.places import Places, Remedy, guess_header
+from turnlog.doctor.rebuilding import OPEN_COMPACTION
+from turnlog.doctor.shaping import is_sendable
 from turnlog.doctor.source import Source
-from turnlog.errors import SessionExistsError, TurnlogError
+from turnlog.errors import TurnlogError
 from turnlog.formats.headers import check_version
 from turnlog.formats.replay import Replay
 from turnlog.formats.salvage import Damage
@@ -19,12 +18,10 @@ from turnlog.log.faults import Fault
 from turnlog.log.header import Header
 from turnlog.session.reading import attachment_faults, find
 from turnlog.session.store import Store
-from turnlog.storage import disk
 from turnlog.storage.attachments import Ref
 from turnlog.storage.backend import Backend, Entry
 from turnlog.storage.files import Files
 from turnlog.storage.logfile import name_of
-from turnlog.storage.shelf import Shelf
 
 
 class Diagnosis(Struct, frozen=True):
@@ -37,29 +34,29 @@ class Diagnosis(Struct, frozen=True):
         return any(finding.repair for finding in self.findings)
 
 
-def examine(store: Store, id: str | Entry, *, arguments: bool = False) -> Diagnosis:
-    """Every fault of a session at once. `arguments` counts tool arguments that are not JSON."""
+def examine(store: Store, id: str | Entry) -> Diagnosis:
+    """Every fault of a session at once."""
     entry = find(store.backend, id)
-    return Diagnosis(
-        entry.id, entry.path, tuple(Examination(store.backend, entry, arguments).findings)
-    )
+    return Diagnosis(entry.id, entry.path, tuple(Examination(store.backend, entry).findings))
 
 
 class Examination:
-    """A healthy log is read once, by the same rules as `verify`. Only a sick one is rebuilt."""
+    """A healthy log is read once, by the same rules as `verify`. Only a sick one is rebuilt.
 
-    def __init__(
-        self, backend: Backend, entry: Entry, arguments: bool = False, rebuild: bool = False
-    ) -> None:
+    `rebuild` rebuilds any log, and leaves the wording of its messages as it is.
+    """
+
+    def __init__(self, backend: Backend, entry: Entry, rebuild: bool = False) -> None:
         self.remedies: list[Remedy] = []
         self.rewrites: list[Rewrite] = []
         self.header: Header | None = None
         self.notes = Notes()
         self._backend = backend
         self._entry = entry
+        self._live = False
         self._unmendable: list[Finding] = []
         try:
-            self._examine(arguments, rebuild)
+            self._examine(rebuild)
         except TurnlogError as error:
             fault = Fault.of(error)
             self.notes, self.rewrites = Notes(), []
@@ -67,9 +64,10 @@ class Examination:
 
     @property
     def findings(self) -> list[Finding]:
-        return [remedy.finding for remedy in self.remedies] + self.notes.findings + self._unmendable
+        noted = [f for f in self.notes.findings if not (self._live and _is_under_way(f))]
+        return [remedy.finding for remedy in self.remedies] + noted + self._unmendable
 
-    def _examine(self, arguments: bool, rebuild: bool) -> None:
+    def _examine(self, rebuild: bool) -> None:
         backend, entry, notes = self._backend, self._entry, self.notes
         source = Source(backend, entry)
         if isinstance(backend, Files):
@@ -77,22 +75,18 @@ class Examination:
         header = stored = source.header(notes)
         if isinstance(backend, Files):
             header = self.header = stored or guess_header(backend, entry)
-            self.remedies = Places(backend, entry, header, partial(store_new, backend)).remedies()
-            if stored is None and not self._lost_header(backend, source):
+            places = Places(backend, entry, header)
+            self.remedies = places.remedies()
+            if stored is None and not self._lost_header(places, source):
                 return
         if header is None:
             raise TurnlogError("its header cannot be read")
+        self._live = backend.is_live(entry)
         self.header = header
         faults, unclean = self._check()
-        if not (faults or unclean or rebuild or arguments or notes.findings):
+        if not (faults or unclean or rebuild or notes.findings):
             return
-        found = Notes() if not (faults or unclean or rebuild or notes.findings) else notes
-        made = rewrites(source, header, found, clean=unclean, arguments=arguments)
-        if found is not notes:  # Looked at only for its arguments.
-            if not any(finding.kind == "bad-request" for finding in found.findings):
-                return
-            self.notes = found
-        self.rewrites = made
+        self.rewrites = rewrites(source, header, notes, clean=unclean and not rebuild)
         if faults and not self.notes.findings:
             for fault in faults:
                 notes.place = fault.place
@@ -103,9 +97,9 @@ class Examination:
                     "publish it as v4, which allows that" if old else "write it again correctly",
                 )
 
-    def _lost_header(self, files: Files, source: Source) -> bool:
+    def _lost_header(self, places: Places, source: Source) -> bool:
         """Note it, and say whether there is any log left to mend."""
-        entry, header = self._entry, self.header
+        header = self.header
         if any(not isinstance(row, Damage) for row in source.rows(Notes())):
             self.notes.place = "the header"
             where = (
@@ -115,20 +109,11 @@ class Examination:
             )
             self.notes.add("bad-framing", "the header is gone", f"make one, with {where}")
             return True
-        finding = Finding(
-            "bad-framing",
-            entry.path or "",
-            "the file holds nothing that can be read",
-            "move it out of DSH's way",
-            "whatever it held",
-        )
-        self.remedies = [
-            Remedy(finding, partial(Shelf(files, entry.id).put, disk.native(entry.path or "")))
-        ]
+        self.remedies = [places.emptied()]
         return False
 
     def _check(self) -> tuple[list[Fault], bool]:
-        """What DSH would refuse, and whether the model would be sent half an emoji."""
+        """What DSH would refuse, and whether the model would be sent what providers refuse."""
         checked: set[Ref] = set()
         faults: list[Fault] = []
         replay = None
@@ -141,25 +126,26 @@ class Examination:
                             Finding("attachment", fault.place, fault.cause, None, "the attachment")
                         )
                 faults += reading.faults + replay.faults_at_end()
-                cold = not self._backend.is_live(self._entry)
-                if reading.extent.torn and cold and self._has_bad_tail():
-                    faults.append(Fault("the end", "its tail is not one that DSH takes for torn"))
+                # A writer may have begun while we read.
+                self._live = self._live or self._backend.is_live(self._entry)
+                extent = reading.extent
+                if extent.torn and not self._live and self._has_bad_tail(extent.next_seq):
+                    faults.append(Fault("the end", "its tail is not one that a crash leaves"))
         except TurnlogError as error:
             return [Fault.of(error)], True
         life, history = replay.state.lifecycle, replay.state.history()
-        if life.compaction and life.in_turn and cold:
+        if life.compaction and life.in_turn and not self._live:
             faults.append(Fault("the end", "a compaction is open inside a turn"))
-        return faults, bool(faults) or any(sendable(message) != message for message in history)
+        return faults, bool(faults) or not all(map(is_sendable, history))
 
-    def _has_bad_tail(self) -> bool:
-        return any(isinstance(item, Damage) for item in self._backend.salvage(self._entry))
+    def _has_bad_tail(self, next_seq: int) -> bool:
+        """Whether DSH would refuse it, or would cut off rows that can still be read."""
+        notes = Notes()
+        rows = Source(self._backend, self._entry).rows(notes)
+        lost = any(isinstance(row, Damage) or row.seq > next_seq for row in rows)
+        return lost or bool(notes.findings)
 
 
-def store_new(backend: Backend, made: list[Rewrite]) -> None:
-    """One that is there already was stored by a repair that a crash stopped."""
-    for rewrite in made:
-        there = backend.stat(rewrite.header.id)
-        if there is None:
-            backend.add(rewrite.header, rewrite.lines())
-        elif there.header != rewrite.header:
-            raise SessionExistsError.of(rewrite.header.id)
+def _is_under_way(finding: Finding) -> bool:
+    """What would be a fault after a crash, but is only unfinished while a writer is at work."""
+    return finding.kind == "crash-tail" or finding.problem == OPEN_COMPACTION

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from msgspec import structs
 
@@ -13,16 +14,16 @@ from turnlog.doctor.rebuilding import Rebuilder
 from turnlog.doctor.shaping import Shaper
 from turnlog.doctor.source import Source
 from turnlog.errors import CorruptLogError
-from turnlog.formats import codec, legacy
+from turnlog.formats import legacy
 from turnlog.formats.headers import NEWEST
 from turnlog.formats.salvage import Damage
 from turnlog.log import rules
-from turnlog.log.events import ROLES, Event
+from turnlog.log.events import ROLES, Draft, Event
 from turnlog.log.faults import Breach
 from turnlog.log.header import Header
 from turnlog.log.messages import message_of
 from turnlog.log.stream import DELTAS
-from turnlog.storage.backend import Line
+from turnlog.storage.backend import Line, lines_of
 
 _MADE_UP = ("interrupted-tool-result-", "forked-tool-result-", "repaired-notice-", "withdrawn-")
 
@@ -39,12 +40,11 @@ class Rewrite:
         *,
         id: str | None = None,
         clean: bool = False,
-        arguments: bool = False,
     ) -> None:
         self._source = source
         self._old = old
         self._branch = branch
-        self._shaping = clean, arguments
+        self._clean = clean
         forked = id is not None and branch.parted_at > 0
         self._inherited = max(branch.parted_at, old.seed_length or 0) if forked else old.seed_length
         self.said: set[str] = set()
@@ -54,6 +54,8 @@ class Rewrite:
             spoken = event.type in ROLES and event.type != "system/message"
             if spoken and not (message_id := message_of(event)["id"]).startswith(_MADE_UP):
                 self.said.add(message_id)
+        self._out = rebuilder.out
+        self._appended: list[Event] = []
         self.state = rebuilder.out.state
         self.header = structs.replace(
             old,
@@ -68,10 +70,15 @@ class Rewrite:
             extra={},
         )
 
+    def append(self, draft: Draft) -> None:
+        """Raises `Breach` if the rules do not allow it."""
+        self._out.add(draft)
+        self._appended.append(self._out.ready[-1])
+
     def lines(self) -> Iterator[Line]:
         notes = Notes()
-        for event in self._events(Rebuilder(notes, self._old.version, self._inherited), notes):
-            yield Line(event, codec.encode(event))
+        events = self._events(Rebuilder(notes, self._old.version, self._inherited), notes)
+        return lines_of(chain(events, self._appended))
 
     def _events(self, rebuilder: Rebuilder, notes: Notes) -> Iterator[Event]:
         rows = rows_of(self._source, self._branch)
@@ -86,7 +93,7 @@ class Rewrite:
             ) from None
 
     def _shaped(self, events: Iterable[Event | Damage], notes: Notes) -> Iterator[Event | Damage]:
-        shaper = Shaper(self._old.version, notes, *self._shaping)
+        shaper = Shaper(self._old.version, notes, self._clean)
         for event in events:
             if isinstance(event, Event):
                 notes.place = f"seq {event.seq}"
@@ -102,7 +109,6 @@ def rewrites(
     *,
     id: str | None = None,
     clean: bool = False,
-    arguments: bool = False,
 ) -> list[Rewrite]:
     """The session's own, and then one for each other branch that has to become a session."""
     if header.extra:
@@ -114,22 +120,10 @@ def rewrites(
             removed=header.extra,
         )
     main, *others = untangle(source, notes)
-    made = [
-        Rewrite(
-            source,
-            header,
-            structs.replace(main, parted_at=0),
-            notes,
-            id=id,
-            clean=clean,
-            arguments=arguments,
-        )
-    ]
+    made = [Rewrite(source, header, structs.replace(main, parted_at=0), notes, id=id, clean=clean)]
     for number, branch in enumerate(others, 2):
         name = f"{(id or header.id)[:40]}-branch-{branch.parted_at}" + (
             f"-{number}" if len(others) > 1 else ""
         )
-        made.append(
-            Rewrite(source, header, branch, Notes(), id=name, clean=clean, arguments=arguments)
-        )
+        made.append(Rewrite(source, header, branch, Notes(), id=name, clean=clean))
     return made

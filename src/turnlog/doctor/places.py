@@ -14,7 +14,8 @@ from msgspec import Struct, structs
 from turnlog.doctor.findings import Finding, Notes
 from turnlog.doctor.pipeline import Rewrite, rewrites
 from turnlog.doctor.source import Source
-from turnlog.errors import TurnlogError
+from turnlog.doctor.storing import publish, store_new
+from turnlog.errors import SessionLockedError, TurnlogError
 from turnlog.formats.names import LogName, project_key
 from turnlog.formats.salvage import Damage
 from turnlog.log.header import Header
@@ -23,7 +24,7 @@ from turnlog.storage.attachments import digest
 from turnlog.storage.backend import Entry
 from turnlog.storage.files import Files
 from turnlog.storage.folder import SessionFolder
-from turnlog.storage.logfile import name_of
+from turnlog.storage.logfile import name_of, revision_of
 from turnlog.storage.shelf import Shelf
 
 _ASIDE = "move it out of DSH's way, to the folder turnlog-originals"
@@ -37,26 +38,25 @@ class Remedy(Struct, frozen=True):
 class Places:
     """Each rule gives at most one remedy. The store is looked at afresh after any is applied."""
 
-    def __init__(
-        self,
-        files: Files,
-        entry: Entry,
-        header: Header | None,
-        store_all: Callable[[list[Rewrite]], object],
-    ) -> None:
+    def __init__(self, files: Files, entry: Entry, header: Header | None) -> None:
         self._files = files
         self._entry = entry
         self._header = header
-        self._store_all = store_all
         self._folder = SessionFolder(entry)
         self._log = disk.native(entry.path or "")
         self._shelf = Shelf(files, header.id if header else entry.id)
+        self._seen = self._revisions()
 
     def remedies(self) -> list[Remedy]:
         if not self._folder.logs():
             return [self._stray_file()]
         found = (rule() for rule in (self._misplaced, self._other_log, self._other_encoding))
         return [remedy for remedy in found if remedy]
+
+    def emptied(self) -> Remedy:
+        problem = "the file holds nothing that can be read"
+        finding = Finding("bad-framing", self._entry.path or "", problem, _ASIDE, "what it held")
+        return Remedy(finding, self._locked(partial(self._shelf.put, self._log)))
 
     def _stray_file(self) -> Remedy:
         problem = "a log lies directly in a project's folder"
@@ -66,8 +66,8 @@ class Places:
         if proper is None:
 
             def adopt() -> None:
-                self._store_all(self._read(self._entry))
-                self._shelf.put(self._log)
+                made = store_new(self._files, self._read(self._entry))
+                self._locked(partial(self._shelf.put, self._log, sessions=made))()
 
             return self._remedy(problem, "make a session of it, and set the file aside", adopt)
         return self._spare(problem, self._entry, proper, self._log)
@@ -115,7 +115,7 @@ class Places:
                 return self._spare(
                     "a copy of the log in the other encoding lies beside it", other, ours[-1], path
                 )
-            if other is not ours[-1] and not self._said(other) <= self._said(ours[-1]):
+            if other is not ours[-1] and self._is_ahead(other, ours[-1]):
                 problem = "an older generation of the log has turns that the newest lacks"
                 remedy = self._spare(problem, other, ours[-1], path)
                 return Remedy(
@@ -130,7 +130,8 @@ class Places:
         target = os.path.join(self._folder.path, str(LogName(name_of(self._log).version, usual)))
 
         def convert() -> None:
-            self._shelf.convert(self._log, target, self._files.salvage(self._entry))
+            lines = self._files.salvage(self._entry)
+            self._shelf.convert(self._log, target, lines, self._require_unchanged)
 
         return self._remedy(
             "its encoding differs from the other sessions'",
@@ -140,7 +141,10 @@ class Places:
 
     def _spare(self, problem: str, spare: Entry, kept: Entry, path: str) -> Remedy:
         """Two logs claim one id. Whatever only one of them holds is kept."""
-        extra, missing = self._said(spare) - self._said(kept), self._said(kept) - self._said(spare)
+        # As it is before it is read, so that `replace` refuses it if it changes after that.
+        [target] = self._files.all_of(kept.id, [SessionFolder(kept).path])
+        ours, theirs = self._said(spare), self._said(kept)
+        extra, missing = ours - theirs, theirs - ours
         aside = self._locked(partial(self._shelf.put, path))
         if not extra:
             return self._remedy(problem, f"the other holds all that it does, so {_ASIDE}", aside)
@@ -150,23 +154,18 @@ class Places:
         if missing or not newest or self._cwd(spare) != self._cwd(kept):
 
             def keep_both() -> None:
-                self._store_all(self._read(spare, name))
-                aside()
+                made = store_new(self._files, self._read(spare, name))
+                self._locked(partial(self._shelf.put, path, sessions=made))()
 
             return self._remedy(
                 f"{problem}, and they differ", f"keep it as the session {name}", keep_both
             )
 
         def take_over() -> None:
-            main, *others = self._read(spare)
-            self._store_all(others)
-            target = next(e for e in self._files.all_of(id, [SessionFolder(kept).path]))
-            self._files.replace(
-                target,
-                main.header,
-                main.lines(),
-                {"by": "doctor", "events": main.state.next_seq, "changes": [{"problem": problem}]},
-            )
+            publish(self._files, target, self._read(spare), "doctor", [{"problem": problem}])
+            if SessionFolder(target).path == self._folder.path:  # That change was ours.
+                now = self._revisions()
+                self._seen = now | {path: self._seen[path]}
             aside()
 
         return self._remedy(
@@ -181,7 +180,21 @@ class Places:
         return rewrites(source, header, Notes(), id=id) if header else []
 
     def _said(self, entry: Entry) -> set[str]:
-        return next((rewrite.said for rewrite in self._read(entry)), set())
+        return {id for rewrite in self._read(entry) for id in rewrite.said}
+
+    def _is_ahead(self, old: Entry, new: Entry) -> bool:
+        """Its main branch alone counts, since a repair has made sessions of any others."""
+        with suppress(TurnlogError):  # DSH does not look at an old generation either.
+            return any(not main.said <= self._said(new) for main in self._read(old)[:1])
+        return False
+
+    def _revisions(self) -> dict[str, str]:
+        with disk.failing_to("read", self._folder.path):
+            return {log: revision_of(os.stat(log)) for log in self._folder.logs() or [self._log]}
+
+    def _require_unchanged(self) -> None:
+        if self._revisions() != self._seen:
+            raise SessionLockedError.changed(self._entry.id)
 
     def _cwd(self, entry: Entry) -> str | None:
         header = Source(self._files, entry).header(Notes()) or self._header
@@ -190,6 +203,7 @@ class Places:
     def _locked(self, action: Callable[[], object]) -> Callable[[], object]:
         def apply() -> object:
             with self._folder.locked(unchanged=False) if self._folder.logs() else nullcontext():
+                self._require_unchanged()
                 return action()
 
         return apply

@@ -22,6 +22,7 @@ from turnlog.log.stream import DELTAS
 from turnlog.log.values import Json, as_object, as_text, without
 
 GAP = "plugin:turnlog/gap"
+OPEN_COMPACTION = "a crash left a compaction open inside a turn"
 SET_ASIDE = "plugin:turnlog/set-aside"
 
 
@@ -110,12 +111,11 @@ class Rebuilder:
         if self._inherited is not None:
             self._mark_inherited()
         if out.life.compaction and out.life.in_turn:
-            self._notes.add(
-                "out-of-turn", "a crash left a compaction open inside a turn", "end it as failed"
-            )
+            self._notes.add("out-of-turn", OPEN_COMPACTION, "end it as failed")
             out.end_compaction("interrupted")
         if out.doubt or out.has_notices or (out.own_turn and not out.life.pending):
-            out.end_turn(INTERRUPTED if out.doubt or out.life.pending else COMPLETED)
+            cut_off = out.doubt or not out.own_turn or (out.life.in_step and not out.own_step)
+            out.end_turn(INTERRUPTED if cut_off or out.life.pending else COMPLETED)
 
     def _mark_inherited(self) -> None:
         self._inherited = None

@@ -12,7 +12,7 @@ from turnlog.doctor.findings import Notes
 from turnlog.formats import catalogue, codec, shapes
 from turnlog.formats.dialects import DIALECTS
 from turnlog.log.events import APPEND, OWN_PREFIX, ROLES, Event
-from turnlog.log.messages import text_block
+from turnlog.log.messages import blocks, text_block
 from turnlog.log.values import Json, as_list, as_object, as_text, is_name, without
 from turnlog.storage.attachments import digest
 
@@ -22,13 +22,12 @@ _CARRIED = {"agent/inbox/spliced": "inserted", "session/title-llm-request": "mes
 
 
 class Shaper:
-    """`clean` mends text that strict providers refuse, and `arguments` cut-off JSON as well."""
+    """`clean` also mends what DSH accepts and strict providers refuse."""
 
-    def __init__(self, version: int, notes: Notes, clean: bool, arguments: bool) -> None:
+    def __init__(self, version: int, notes: Notes, clean: bool) -> None:
         self._version = version
         self._notes = notes
         self._clean = clean
-        self._arguments = arguments
         self._unnamed: Counter[tuple[str, str]] = Counter()
 
     def shape(self, event: Event) -> Event:
@@ -50,6 +49,8 @@ class Shaper:
                 "an event that is no message has a surfaceOp or cites others",
                 "drop those members",
             )
+        if kind == "tool/call" and self._clean and type(data.get("arguments")) is str:
+            data = data | {"arguments": _sendable_arguments(data["arguments"])}
         if key := _CARRIED.get(kind):
             data = data | {
                 key: [self._message(as_object(m), "user", key) for m in as_list(data.get(key))]
@@ -130,9 +131,9 @@ class Shaper:
         )
 
     def _with_valid_arguments(self, block: Json) -> Json:
-        if self._arguments and block["type"] == "tool-call":
+        if self._clean and block["type"] == "tool-call":
             text = as_text(block.get("arguments"))
-            if text.strip() and (valid := valid_arguments(text)) != text:
+            if (valid := _sendable_arguments(text)) != text:
                 self._notes.add(
                     "bad-request",
                     "a call's arguments are not valid JSON",
@@ -221,6 +222,15 @@ class Shaper:
         if self._version < 4 and kind not in _BLOCKS and not kind.startswith(OWN_PREFIX):
             return as_object(block) | {"type": OWN_PREFIX + kind}
         return as_object(block)
+
+
+def is_sendable(message: Json) -> bool:
+    arguments = (as_text(block.get("arguments")) for block in blocks(message, "tool-call"))
+    return sendable(message) == message and all(_sendable_arguments(a) == a for a in arguments)
+
+
+def _sendable_arguments(text: str) -> str:
+    return valid_arguments(text) if text.strip() else text
 
 
 def _as_text_block(value: object) -> Json:

@@ -68,7 +68,7 @@ class Source:
                     if item.kind == "tail"
                     else ("bad-framing", "write the same text again, properly framed")
                 )
-                notes.add(kind, item.cause, repair)
+                notes.add(kind, item.cause, repair, item.lost)
 
     def _lines(self) -> Iterator[bytes | Damage]:
         try:

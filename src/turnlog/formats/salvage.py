@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import BinaryIO, Literal
 
 from msgspec import Struct
 
+from turnlog.formats import codec
 from turnlog.formats.codec import OverLimit
 from turnlog.formats.frames import MAGIC, Frames
 from turnlog.formats.scan import Lines
@@ -21,6 +23,7 @@ class Damage(Struct, frozen=True):
     kind: Literal["hole", "tail", "framing"]
     place: str
     cause: str
+    lost: str | None = None
 
 
 def salvage(stream: BinaryIO, size: int, named_zstd: bool) -> Iterator[bytes | Damage]:
@@ -43,7 +46,11 @@ def salvage(stream: BinaryIO, size: int, named_zstd: bool) -> Iterator[bytes | D
     yield from _lines(
         cutter, (frames.read(at, at + _READ_BYTES) for at in range(0, size, _READ_BYTES))
     )
-    if b"\0" in b"".join(cutter.open):
+    last = b"".join(cutter.open)
+    with suppress(Breach):  # A whole row, from which an editor took only the newline.
+        codec.decode_row(last.rstrip(b"\0"))
+        yield last.rstrip(b"\0")
+    if b"\0" in last:
         yield Damage("tail", "the end", "it ends in zeros")
 
 
@@ -68,6 +75,9 @@ def _framed(frames: Frames) -> Iterator[bytes | Damage]:
                         "tail",
                         place,
                         f"the last {frames.size - offset:,} bytes are zeros or an unfinished frame",
+                        "what that last write held"
+                        if any(frames.read(offset, offset + 4))
+                        else None,
                     )
                 return
             end = following or frames.size

@@ -84,6 +84,12 @@ def state_before(backend: Backend, id: str, seq: int) -> State:
         return Replay(reading.header).run(before(reading.rows(), seq))
 
 
+def require_readable(backend: Backend, entry: Entry) -> None:
+    """Go through all of it, since a cache would hide damage in the part that it covers."""
+    with backend.read(entry) as reading:
+        Replay(reading.header).run(reading.rows())
+
+
 def state_at(backend: Backend, entry: Entry, seq: int) -> tuple[Header, State]:
     """The state just after the event `seq`."""
     if not is_count(seq):

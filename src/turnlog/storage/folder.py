@@ -17,7 +17,7 @@ from turnlog.formats.frames import Frames
 from turnlog.formats.names import LogName, parse_log_name
 from turnlog.log.faults import Breach
 from turnlog.log.header import Header
-from turnlog.log.values import Json, as_count, as_object, as_text
+from turnlog.log.values import Json, as_count, as_object, as_text, without
 from turnlog.storage import disk, locks
 from turnlog.storage.backend import Entry, Line
 from turnlog.storage.logfile import FileReading, encode_log, name_of, revision_of, scan_of
@@ -155,33 +155,46 @@ class SessionFolder:
                 disk.create(self._original(number), disk.pieces_of(target))
             # The record is written first, and counts only once the log is the one that it names.
             made = {"log": str(name), "bytes": size, "sha256": _digest(source, size)}
+            made["from"] = os.path.basename(self._log)
             disk.create(self._record(number), [codec.encode(record | {"made": made}) + b"\n"])
-            self._require_unchanged()
+            try:
+                self._require_unchanged()
+            except SessionLockedError:
+                self._forget(number)
+                raise
             (disk.swap if target == self._log else disk.publish)(source, target)
 
     def last_record(self) -> Json | None:
-        return self._in_force()[1]
+        record = self._in_force()[1]
+        return None if record is None else without(record, "made")
 
     def restore(self) -> None:
         with self.locked():
             number, record = self._in_force()
             if record is None:
                 raise UsageError(f"session {self._entry.id!r} has no rewrite to undo")
+            old = self._in(as_text(record["made"].get("from")))
             if os.path.exists(self._original(number)):
                 disk.swap(self._original(number), self._log)
-            elif len(self.logs()) > 1:
+            elif old != self._log and old in self.logs():
                 os.unlink(self._log)
             else:
                 raise UsageError(f"the original of session {self._entry.id!r} has been deleted")
-            os.unlink(self._record(number))
-            disk.sync_folder(self.path)
+            disk.sync_folder(self.path)  # The record must outlast the log that it describes.
+            self._forget(number)
+
+    def _forget(self, number: int) -> None:
+        os.unlink(self._record(number))
+        with suppress(FileNotFoundError):
+            os.unlink(self._original(number))
+        disk.sync_folder(self.path)
 
     def _in_force(self) -> tuple[int, Json | None]:
         with disk.failing_to("read", self.path):
             for number in sorted(self._records(), reverse=True):
                 with suppress(Breach):
                     record = as_object(codec.decode(b"".join(disk.pieces_of(self._record(number)))))
-                    made = as_object(record.pop("made", None))
+                    made = as_object(record.get("made"))
                     here = self._in(as_text(made.get("log"))) == self._log
                     if here and _digest(self._log, as_count(made.get("bytes"))) == made.get(
                         "sha256"

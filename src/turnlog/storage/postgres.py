@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from psycopg.errors import UniqueViolation
 from turnlog.errors import CorruptLogError, SessionExistsError, SessionLockedError, UsageError
 from turnlog.formats import codec
 from turnlog.formats.headers import header_json
+from turnlog.formats.salvage import Damage
 from turnlog.formats.scan import START, Position
 from turnlog.log.events import Row, seq_after
 from turnlog.log.faults import Breach, require
@@ -89,6 +90,15 @@ class Postgres(Backend):
             yield from (lines + b"\n" for lines in _stored(self._server, row[5], 0, row[6]))
             return
         raise SessionLockedError.changed(entry.id)
+
+    def salvage(self, entry: Entry) -> Iterator[bytes | Damage]:
+        line = b""
+        for lines in self.text(entry):
+            for line in lines.removesuffix(b"\n").split(b"\n"):
+                yield line
+        with suppress(Breach):
+            if seq_after(codec.decode_row(line)) < int(entry.revision.rpartition(":")[2]):
+                yield Damage("hole", "the end", "its last rows are missing")
 
     def is_live(self, entry: Entry) -> bool:
         return bool(

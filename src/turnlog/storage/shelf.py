@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -23,6 +23,7 @@ from turnlog.storage.files import Files
 from turnlog.storage.locks import LOCK_FILE
 
 _BATCH_LINES = 1000
+_HOLE = b"(unreadable)"
 
 
 class Move(Struct, frozen=True):
@@ -33,6 +34,8 @@ class Move(Struct, frozen=True):
     made: str | None = None
     """A file that was written to take the source's place."""
     made_bytes: int = 0
+    sessions: dict[str, int] = {}
+    """Those that were made from the source, and how many events each was given."""
 
 
 def shelf_folder(files: Files) -> str:
@@ -45,35 +48,47 @@ class Shelf:
         self._top = shelf_folder(files)
         self._path = os.path.join(self._top, encode_segment(id))
 
-    def put(self, path: str, made: str | None = None) -> None:
-        self.move(
-            path, os.path.join(self._path, f"{self._next()}-{os.path.basename(path)[:200]}"), made
-        )
+    def put(self, path: str, sessions: dict[str, int] | None = None) -> None:
+        self.move(path, self._place_for(path), sessions)
 
-    def move(self, source: str, target: str, made: str | None = None) -> None:
-        """The record comes first. One whose move never happened is passed over when undoing."""
-        relative = [path and os.path.relpath(path, self._root) for path in (source, target, made)]
-        move = Move(
-            relative[0] or "", relative[1] or "", relative[2], os.path.getsize(made) if made else 0
-        )
+    def move(self, source: str, target: str, sessions: dict[str, int] | None = None) -> None:
         with disk.failing_to("move", source):
-            disk.make_folders(self._path, self._top)
-            disk.create(os.path.join(self._path, f"{self._next()}.json"), [codec.encode(move)])
+            self._record(
+                Move(self._relative(source), self._relative(target), sessions=sessions or {})
+            )
             _rename(source, target)
 
-    def convert(self, log: str, target: str, lines: Iterable[bytes | Damage]) -> None:
-        """The same lines in the other encoding. Any that cannot be read leave a gap in the seqs."""
+    def convert(
+        self, log: str, target: str, lines: Iterable[bytes | Damage], check: Callable[[], None]
+    ) -> None:
+        """The same lines in the other encoding. `check` may object, once they are written."""
         pack = frames.compress if target.endswith(".zstd") else bytes
 
         def pieces() -> Iterator[bytes]:
-            text = (line + b"\n" for line in lines if isinstance(line, bytes))
+            kept = (line for line in lines if isinstance(line, bytes) or line.kind == "hole")
+            text = ((line if isinstance(line, bytes) else _HOLE) + b"\n" for line in kept)
             yield pack(next(text, b""))
             while batch := b"".join(islice(text, _BATCH_LINES)):
                 yield pack(batch)
 
-        with disk.failing_to("write", target):
-            disk.create(target, pieces())
-        self.put(log, made=target)
+        with disk.failing_to("write", target), disk.staged(target, pieces()) as staged:
+            check()
+            aside = self._place_for(log)
+            source, shelved, made = map(self._relative, (log, aside, target))
+            self._record(Move(source, shelved, made, os.path.getsize(staged)))
+            disk.publish(staged, target)
+            _rename(log, aside)
+
+    def _record(self, move: Move) -> None:
+        """It comes before the move. One whose move never happened is passed over when undoing."""
+        disk.make_folders(self._path, self._top)
+        disk.create(os.path.join(self._path, f"{self._next()}.json"), [codec.encode(move)])
+
+    def _place_for(self, path: str) -> str:
+        return os.path.join(self._path, f"{self._next()}-{os.path.basename(path)[:200]}")
+
+    def _relative(self, path: str) -> str:
+        return os.path.relpath(path, self._root)
 
     def moves(self) -> list[tuple[str, Move]]:
         """Those that were made and not undone, the latest first."""
@@ -97,10 +112,12 @@ class Shelf:
             with disk.failing_to("move", target):
                 if os.path.exists(target):
                     _rename(target, source)
-                    if move.made:
-                        with suppress(FileNotFoundError):
-                            os.unlink(self._resolve(move.made))
+                if move.made and os.path.exists(source):
+                    with suppress(FileNotFoundError):
+                        os.unlink(self._resolve(move.made))
+                    disk.sync_folder(os.path.dirname(source))
                 os.unlink(record)
+                disk.sync_folder(self._path)
         return bool(moves)
 
     def _resolve(self, relative: str) -> str:

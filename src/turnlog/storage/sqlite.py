@@ -16,6 +16,7 @@ from turnlog.errors import SessionExistsError, SessionLockedError, UsageError
 from turnlog.formats import codec
 from turnlog.formats.columns import EVENT_COLUMNS, line_of
 from turnlog.formats.headers import header_json
+from turnlog.formats.salvage import Damage
 from turnlog.log.header import Header
 from turnlog.log.values import Json, as_object
 from turnlog.storage import disk, locks
@@ -86,6 +87,9 @@ class SQLite(Backend):
                 yield line_of(columns, self._database.schema.version == READ_ONLY) + b"\n"
             return
         raise SessionLockedError.changed(entry.id)
+
+    def salvage(self, entry: Entry) -> Iterator[bytes | Damage]:
+        return (line.removesuffix(b"\n") for line in self.text(entry))
 
     def is_live(self, entry: Entry) -> bool:
         return locks.is_held(SessionLock(self._database, entry.id).path)
