@@ -1,7 +1,8 @@
 """`write HOME` repairs and undoes without end. `check HOME ACKS` judges what a power cut left."""
 
+import os
 import sys
-from contextlib import suppress
+import tempfile
 from pathlib import Path
 
 from shapes import ONE, SHAPES, TWO, kinds, stored_bytes
@@ -25,8 +26,6 @@ def damage(home):
 
 
 def write(top):
-    import os
-
     damage(home := top / str(len(list(top.glob("*")))))
     os.sync()
     print(home.name, flush=True)
@@ -38,17 +37,15 @@ def write(top):
 
 
 def check(top, acks):
-    import tempfile
-
     home = top / Path(acks).read_text().split()[-1]
     with tempfile.TemporaryDirectory() as scratch:
         damage(pristine := Path(scratch, home.name))
         originals = set(stored_bytes(pristine).values())
     assert originals <= {path.read_bytes() for path in home.rglob("*") if path.is_file()}
     with turnlog.open(home) as store:
-        for log in (home / "sessions").rglob("session*.zstd"):  # Each is old, or new and whole.
-            if log.read_bytes() not in originals:
-                assert logs.said(store.inspect(log.parent.name))[-1].startswith("answer")
+        for entry in store.list():  # Each is old, or new and whole.
+            if Path(entry.path).read_bytes() not in originals:
+                assert logs.said(store.inspect(entry))[-1].startswith("answer")
         for entry in store.list():
             doctor.repair(store, entry)
         assert (kinds(store), logs.said(store.inspect("s"))) == (set(), ONE + TWO)
