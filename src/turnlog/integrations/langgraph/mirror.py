@@ -35,7 +35,7 @@ class Said(Struct, frozen=True):
     message: BaseMessage
 
 
-def messages_in(value: object) -> list[BaseMessage]:
+def messages_in(value: Any) -> list[BaseMessage]:
     try:
         found = convert_to_messages(value if isinstance(value, list) else [value])
     except (
@@ -87,7 +87,7 @@ class Mirror:
         self._scribe = scribe
         self._history = history
 
-    def keys(self) -> list[tuple[str, int]]:
+    def shown(self) -> list[tuple[str, int]]:
         found = (
             (node.message["source"].get(MIRRORED), n) for n, node in enumerate(self._scribe.nodes)
         )
@@ -95,7 +95,7 @@ class Mirror:
 
     def match(self, keys: list[str], messages: Sequence[BaseMessage]) -> None:
         """Withdraw from the first difference on, and add the rest."""
-        shown = self.keys()
+        shown = self.shown()
         have = [key for key, _ in shown]
         same = next(
             (n for n, (a, b) in enumerate(zip(have, keys, strict=False)) if a != b),

@@ -18,10 +18,10 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
-    SerializerProtocol,
     get_checkpoint_id,
     get_checkpoint_metadata,
 )
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from turnlog import transfer
@@ -65,7 +65,9 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
             saved = history.checkpoints.get(ns, {}).get(id or history.latest.get(ns, ""))
             if saved and id and not ns:
                 thread.addressed.add(id)
-            found = saved and self._tuple(history, config["configurable"]["thread_id"], saved)
+            found = (
+                self._tuple(history, config["configurable"]["thread_id"], saved) if saved else None
+            )
         return found._replace(config=config) if found and id else found
 
     def list(
@@ -77,7 +79,7 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
         return islice(
-            self._list(config, filter or {}, before and get_checkpoint_id(before)),
+            self._list(config, filter or {}, get_checkpoint_id(before) if before else None),
             None if limit is None else max(0, limit),
         )
 
@@ -297,9 +299,8 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
     def _thread(self, thread_id: object) -> Iterator[Thread]:
         id = str(thread_id)
         with self._lock:
-            thread = self._threads[id] = self._threads.pop(id, None) or Thread(
-                self._store, id, self._messages_key
-            )
+            known = self._threads.pop(id, None)
+            thread = self._threads[id] = known or Thread(self._store, id, self._messages_key)
             self._users[id] = self._users.get(id, 0) + 1
             for old in builtins.list(self._threads)[:-_THREADS_KEPT]:
                 if not (self._users[old] or self._threads[old].is_open):

@@ -13,8 +13,8 @@ from langgraph.checkpoint.base import (
     WRITES_IDX_MAP,
     ChannelVersions,
     Checkpoint,
-    SerializerProtocol,
 )
+from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnlog.errors import SessionLockedError, TurnlogError
 from turnlog.integrations.langgraph.history import CHECKPOINT, WRITES, Held, History, Saved, Written
@@ -81,7 +81,8 @@ class Thread:
                 and checkpoint["id"] not in history.checkpoints.get("", {})
             ):
                 raise SessionLockedError(
-                    f"another run has moved thread {history.id!r} on since this one read it; run one at a time"
+                    f"another run has moved thread {history.id!r} on since this one read it; "
+                    "run one at a time"
                 )
             dumped = {name: _dump(serde, state[name]) for name in versions if name in state}
             if not ns and self._messages_key:
@@ -145,7 +146,7 @@ class Thread:
                     if name == self._messages_key
                     for m in messages_in(value)
                 ]
-                shown = {key for key, _ in mirror.keys()} if said else set()
+                shown = {key for key, _ in mirror.shown()} if said else set()
                 mirror.add(each for each in said if each.key not in shown)
             new = Additions(self.history.values)
             held = [
