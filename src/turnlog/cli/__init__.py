@@ -12,6 +12,7 @@ from turnlog.cli import (
     recalling,
     steering,
     viewing,
+    watching,
 )
 from turnlog.cli.app import main
 
@@ -28,4 +29,5 @@ __all__ = [
     "recalling",
     "steering",
     "viewing",
+    "watching",
 ]

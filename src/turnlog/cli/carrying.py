@@ -45,16 +45,23 @@ def copy(
 
 @command("Move", "export trip -o trip.zip")
 @click.argument("id")
-@click.option("-o", "--output", "path", required=True, metavar="FILE", help="Ends in .zip or .md.")
+@click.option(
+    "-o", "--output", "path", required=True, metavar="FILE", help="Ends in .zip, .md or .html."
+)
+@click.option(
+    "--mask-secrets", is_flag=True, help="In HTML, hide what looks like a key or a password."
+)
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
-def export(app: App, id: str, path: str, force: bool) -> None:
-    """Write a session as DSH's ZIP, or as Markdown.
+def export(app: App, id: str, path: str, mask_secrets: bool, force: bool) -> None:
+    """Write a session as DSH's ZIP, as Markdown, or as one HTML page.
 
     The ZIP also holds its subagents, forks and attachments.
     """
     suffix = os.path.splitext(path)[1].lower()
-    if suffix not in (".zip", ".md"):
-        raise click.UsageError("the file's name must end in .zip or .md")
+    if suffix not in (".zip", ".md", ".html"):
+        raise click.UsageError("the file's name must end in .zip, .md or .html")
+    if mask_secrets and suffix != ".html":
+        raise click.UsageError("only an .html export can mask secrets")
     store, entry = app.readable(id, family=suffix == ".zip")
     if os.path.lexists(path) and not force:
         raise turnlog.UsageError(f"{path} exists; choose another name, or add --force")
@@ -62,6 +69,10 @@ def export(app: App, id: str, path: str, force: bool) -> None:
     with working("Exporting") as progress:
         if suffix == ".zip":
             ids = transfer.export_zip(store, entry, path, progress)
+        elif suffix == ".html":
+            from turnlog.web.export import export_html
+
+            export_html(store, entry, path, mask_secrets=mask_secrets)
         else:
             transfer.export_markdown(store, entry, path)
     if app.json:

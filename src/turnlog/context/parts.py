@@ -43,6 +43,16 @@ def parts(message: Json, media: Media) -> list[Part]:
     return found
 
 
+def media_type_of(data: bytes) -> str | None:
+    starts = (
+        data.startswith(b"\x89PNG"),
+        data.startswith(b"\xff\xd8\xff"),
+        data[:4] + data[8:12] == b"RIFFWEBP",
+        data.startswith(b"GIF8"),
+    )
+    return next((kind for kind, found in zip(IMAGE_TYPES, starts, strict=True) if found), None)
+
+
 def text_in(found: list[Part]) -> str:
     return "".join([part for part in found if isinstance(part, str)])
 

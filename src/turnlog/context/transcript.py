@@ -113,6 +113,11 @@ class Transcript:
         )
 
 
+def item_of(event: Event) -> Item:
+    """A surface event's message, whether it was appended or replaced others."""
+    return Transcript()._said(event, message_of(event))
+
+
 def _notice(event: Event) -> tuple[str, str, str] | None:
     data = as_object(event.data)
     match event.type:

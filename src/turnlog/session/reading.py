@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
@@ -125,8 +125,8 @@ def events_of(
 
 
 def replayed(
-    backend: Backend, entry: Entry, follow: bool = False
-) -> Iterator[tuple[Row, State] | None]:
+    backend: Backend, entry: Entry, follow: bool = False, pause: float = _POLL_SECONDS
+) -> Generator[tuple[Row, State] | None]:
     """Each row in the v4 shape, with the state after it. A follower gets None when it is idle."""
     replay, position, revision = None, START, None
     while True:
@@ -144,7 +144,7 @@ def replayed(
         if not follow:
             return
         yield None
-        time.sleep(_POLL_SECONDS)
+        time.sleep(pause)
         entry = find(backend, entry.id)
 
 

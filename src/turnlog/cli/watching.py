@@ -1,0 +1,57 @@
+"""`serve` and `otel`: a session in a browser, or in a tracing system."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import nullcontext, suppress
+
+import click
+
+from turnlog.cli.app import App, command
+from turnlog.cli.output import plural, print_json, say, working
+
+
+@command("Look", "serve --port 8642")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8642,
+    show_default=True,
+    help="0 picks a free one.",
+)
+def serve(app: App, port: int) -> None:
+    """Browse the store in a local, read-only viewer.
+
+    It listens on 127.0.0.1, and needs the token in the address that it prints.
+    """
+    from turnlog.web import server
+
+    def ready(address: str) -> None:
+        if app.json:
+            print_json({"url": address})
+        else:
+            say(f"Open {address}\nCtrl-C stops the viewer.")
+        sys.stdout.flush()
+
+    with suppress(KeyboardInterrupt):
+        server.serve(app.store, port, ready)
+
+
+@command("Look", "otel trip --follow")
+@click.argument("id")
+@click.option("-f", "--follow", is_flag=True, help="Keep sending as the session goes on.")
+@click.option("--content", is_flag=True, help="Send what was said, too.")
+def otel(app: App, id: str, follow: bool, content: bool) -> None:
+    """Send a session to a tracing system, as OpenTelemetry spans.
+
+    OTEL_EXPORTER_OTLP_ENDPOINT says where, and the SDK's other variables say how.
+    """
+    from turnlog.integrations.otel import send_spans
+
+    with suppress(KeyboardInterrupt) if follow else nullcontext():
+        with working("Sending"):
+            count = send_spans(app.store, app.find(id), content=content, follow=follow)
+        if app.json:
+            print_json({"spans": count})
+        else:
+            say(f"Sent {plural(count, 'span')}.")

@@ -1,0 +1,76 @@
+"""A transcript as one HTML file, with no script and nothing to fetch."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from importlib.resources import files
+
+from msgspec import structs
+
+from turnlog.context.parts import media_type_of
+from turnlog.errors import AttachmentError
+from turnlog.log.values import Json, as_text
+from turnlog.session.reading import find
+from turnlog.session.store import Store
+from turnlog.storage.attachments import Ref
+from turnlog.storage.backend import Entry
+from turnlog.storage.saving import saving
+from turnlog.web.markup import templates
+from turnlog.web.masking import mask
+from turnlog.web.outline import Outline, Shown
+
+
+def export_html(
+    store: Store, id: str | Entry, path: str | os.PathLike[str], *, mask_secrets: bool = False
+) -> None:
+    """With `mask_secrets`, images are left out as well, since nobody has looked into them."""
+    store.flush()
+    style = files("turnlog.web").joinpath("static", "style.css").read_text("utf-8")
+    with closing(Outline(store, find(store.backend, id))) as outline, saving(path) as stream:
+        outline.advance()
+
+        def inline(block: Json) -> str | None:
+            with suppress(AttachmentError):
+                ref = Ref.of(block)
+                data = ref.verified(outline.store.backend.get_blob(ref))
+                if (kind := media_type_of(data)) and not mask_secrets:
+                    return f"data:{kind};base64,{b64encode(data).decode()}"
+            return None
+
+        # A title is the start of a prompt, and may hold too little of a key for it to be known.
+        title = outline.entry.id if mask_secrets else outline.state.title.text or outline.entry.id
+        pieces = templates.get_template("export.html").generate(
+            title=title,
+            damaged=bool(outline.damage),
+            style=style,
+            style_hash=b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+            shown=map(_masked, _all(outline)) if mask_secrets else _all(outline),
+            inline=inline,
+        )
+        stream.writelines(piece.encode() for piece in pieces)
+
+
+def _all(outline: Outline) -> Iterator[Shown]:
+    for first in range(0, outline.count, 500):
+        yield from outline.items(first, 500)
+    yield from outline.tail
+
+
+def _masked(shown: Shown) -> Shown:
+    item = shown.item
+    masked = structs.replace(
+        item,
+        text=mask(item.text),
+        reasoning=mask(item.reasoning),
+        calls=[structs.replace(call, arguments=mask(call.arguments)) for call in item.calls],
+        attachments=[
+            b
+            | {"attachment": b["attachment"] | {"name": mask(as_text(b["attachment"].get("name")))}}
+            for b in item.attachments
+        ],
+    )
+    return Shown(masked, shown.took)

@@ -1,0 +1,101 @@
+"""From a log's text to HTML. It is never markup: templates escape, and Markdown has no raw HTML."""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime
+from typing import Any
+
+from turnlog.errors import needs_extra
+from turnlog.formats import codec
+from turnlog.formats.names import encode_segment
+from turnlog.log.values import printable
+
+with needs_extra("web"):
+    import jinja2
+    from markdown_it import MarkdownIt
+    from markupsafe import Markup, escape
+
+LONGEST_MARKDOWN = 50_000
+
+
+class _Markdown(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return bool(re.match(r"(https?://|mailto:)", url.strip(), re.IGNORECASE))
+
+
+def _link(renderer: Any, tokens: Any, index: int, options: Any, env: Any) -> str:
+    return f'<a href="{escape(tokens[index].attrs["href"])}" rel="noopener noreferrer nofollow">'
+
+
+def _image(renderer: Any, tokens: Any, index: int, options: Any, env: Any) -> str:
+    """Fetching it would tell its host that this log is being read, and whatever its URL says."""
+    return f'<span class="remote">[image not loaded: {escape(tokens[index].attrs["src"])}]</span>'
+
+
+def _cell(renderer: Any, tokens: Any, index: int, options: Any, env: Any) -> str:
+    return f"<{tokens[index].tag}>"  # Without its inline style, which the page's policy forbids.
+
+
+_markdown = _Markdown("commonmark", {"html": False, "breaks": True}).enable(
+    ["table", "strikethrough"]
+)
+for _name, _rule in (
+    ("link_open", _link),
+    ("image", _image),
+    ("th_open", _cell),
+    ("td_open", _cell),
+):
+    _markdown.add_render_rule(_name, _rule)
+
+
+def markdown(text: str) -> Markup:
+    if len(text) > LONGEST_MARKDOWN:
+        return Markup("<pre>{}</pre>").format(printable(text))
+    return Markup(_markdown.render(printable(text)))
+
+
+def moment(milliseconds: int) -> str:
+    try:
+        return f"{datetime.fromtimestamp(milliseconds / 1000):%Y-%m-%d %H:%M:%S}"
+    except (ValueError, OverflowError, OSError):
+        return "an impossible time"
+
+
+def duration(milliseconds: float) -> str:
+    if milliseconds < 1000:
+        return f"{milliseconds:.0f} ms"
+    return (
+        f"{milliseconds / 1000:.1f} s"
+        if milliseconds < 120_000
+        else f"{milliseconds / 60_000:.0f} min"
+    )
+
+
+def pretty(value: object) -> str:
+    import json
+
+    return json.dumps(codec.decode(codec.encode(value)), indent=2, ensure_ascii=False)
+
+
+def _finalize(value: object) -> object:
+    return printable(value) if type(value) is str else value
+
+
+templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("turnlog.web"),
+    autoescape=True,
+    finalize=_finalize,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+templates.filters |= {
+    "markdown": markdown,
+    "moment": moment,
+    "duration": duration,
+    "pretty": pretty,
+    "thousands": "{:,}".format,
+    "digest": lambda id: re.sub("[^a-f0-9]", "", str(id).removeprefix("sha256:"))[:64] or "0",
+    "href": lambda id: f"/s/{encode_segment(id)}",
+}

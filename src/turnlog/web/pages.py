@@ -1,0 +1,256 @@
+"""The pages. Each only reads."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+from urllib.parse import quote
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.routing import Route
+
+from turnlog import doctor
+from turnlog.context.parts import media_type_of
+from turnlog.errors import SessionNotFoundError, TurnlogError, UsageError
+from turnlog.formats.names import decode_segment
+from turnlog.log.values import MAX_SAFE_INTEGER
+from turnlog.recall import Recall
+from turnlog.session.reading import find
+from turnlog.session.store import Store
+from turnlog.session.summaries import Summary, summaries
+from turnlog.usage import Totals
+from turnlog.web import charts
+from turnlog.web.markup import templates
+from turnlog.web.outline import Outline, Outlines
+
+PAGE = 100
+LISTED = 500
+"""How many items of a transcript, and sessions of the list, one page has."""
+
+
+class Pages:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._outlines = Outlines(store)
+        self._recall = Recall(store)
+
+    def routes(self) -> list[Route]:
+        paths: dict[str, Callable[[Request], Response]] = {
+            "/": self.sessions,
+            "/search": self.search,
+            "/s/{id}": self.transcript,
+            "/s/{id}/more": self.more,
+            "/s/{id}/context": self.context,
+            "/s/{id}/charts": self.charts,
+            "/s/{id}/files": self.files,
+            "/s/{id}/event/{seq:int}": self.event,
+            "/s/{id}/attachment/{digest}": self.attachment,
+        }
+        return [Route(path, page) for path, page in paths.items()]
+
+    def sessions(self, request: Request) -> Response:
+        found = list(summaries(self._store, self._store.list()))
+        wanted, first = request.query_params.get("state", ""), _number(request, "from") or 0
+        rows = [row for row in _as_trees(found) if wanted in ("", row[1].status)]
+        projects: dict[str | None, list[tuple[int, Summary]]] = {}
+        for depth, summary, project in rows[first : first + LISTED]:
+            projects.setdefault(project, []).append((min(depth, 6), summary))
+        later = first + LISTED if first + LISTED < len(rows) else None
+        return page(
+            "sessions",
+            projects=projects,
+            wanted=wanted,
+            later=later,
+            total=len(found),
+            location=self._store.location,
+        )
+
+    def search(self, request: Request) -> Response:
+        query = request.query_params.get("q", "")
+        return page("search", query=query, hits=self._recall.search(query, 50))
+
+    def transcript(self, request: Request) -> Response:
+        """It opens at its start, which costs the same however long it is; a live one at its end."""
+        first, seq = _number(request, "from"), _number(request, "seq")
+        with self._outline(request) as outline:
+            if seq is not None:
+                outline.advance(seq=seq)
+                first = max(0, outline.number_at(seq) - 5)
+            elif "end" in request.query_params or (
+                first is None and self._store.backend.is_live(outline.entry)
+            ):
+                outline.advance()
+                first = max(0, outline.count - PAGE)
+            return self._page(
+                "transcript", outline, **_stretch(outline, first or 0), page_size=PAGE, seq=seq
+            )
+
+    def more(self, request: Request) -> Response:
+        with self._outline(request) as outline:
+            found = _stretch(outline, _number(request, "from") or 0)
+            items = templates.get_template("items.html")
+            stored, tail = (
+                items.render(shown=found[name], id=self._id(request)) for name in ("shown", "tail")
+            )
+            return JSONResponse(
+                {
+                    "items": stored,
+                    "tail": tail,
+                    "next": found["next"],
+                    "atEnd": found["at_end"],
+                    "live": outline.live,
+                }
+            )
+
+    def context(self, request: Request) -> Response:
+        with self._outline(request) as outline:
+            outline.advance()
+            last, at = max(0, outline.state.next_seq - 1), _number(request, "at")
+            at, limit = (
+                last if at is None else min(at, last),
+                _number(request, "limit") or PAGE // 2,
+            )
+            sides = {
+                "seen": outline.surface(at, limit, True),
+                "hidden": outline.surface(at, limit, False),
+            }
+            name = "sides" if "part" in request.query_params else "context"
+            return self._page(
+                name,
+                outline,
+                at=at,
+                last=last,
+                limit=limit,
+                system=outline.system_prompt(at),
+                **sides,
+            )
+
+    def charts(self, request: Request) -> Response:
+        with self._outline(request) as outline:
+            outline.advance()
+            totals, spans = Totals(), outline.own_spans()
+            for span in spans:
+                totals.add(span)
+            drawn = {
+                "context": charts.context_chart(outline.samples),
+                "tokens": charts.token_chart(spans),
+                "time": charts.time_chart(spans),
+            }
+            return self._page("charts", outline, totals=totals, **drawn)
+
+    def files(self, request: Request) -> Response:
+        entry, backend = find(self._store.backend, self._id(request)), self._store.backend
+        with self._outline(request) as outline:
+            with suppress(TurnlogError):  # This is the page that says why.
+                outline.advance()
+            paths = backend.files(entry) + [
+                path for ref in outline.attachments.values() for path in backend.blob_files(ref)
+            ]
+            sizes = [
+                (path, os.path.getsize(path) if os.path.exists(path) else None) for path in paths
+            ]
+            return self._page(
+                "files",
+                outline,
+                files=sizes,
+                findings=doctor.examine(self._store, entry).findings,
+                location=self._store.location,
+            )
+
+    def event(self, request: Request) -> Response:
+        seq = min(request.path_params["seq"], MAX_SAFE_INTEGER)
+        with self._outline(request) as outline:
+            outline.advance(seq=seq)
+            event = next(outline.store.events(outline.entry, seq), None)
+            if event is None:
+                raise SessionNotFoundError(
+                    f"seq {seq} is not stored; it is added when the session is resumed"
+                )
+            return self._page("event", outline, event=event)
+
+    def attachment(self, request: Request) -> Response:
+        digest = request.path_params["digest"]
+        with self._outline(request) as outline:
+            if digest not in outline.attachments:
+                outline.advance()
+            if (ref := outline.attachments.get(digest)) is None:
+                raise SessionNotFoundError("this session cites no such attachment")
+            data = ref.verified(outline.store.backend.get_blob(ref))
+        # Only what its own bytes show to be a picture is shown. All else is a download.
+        if ref.file_name is None and (kind := media_type_of(data)):
+            return Response(data, media_type=kind)
+        disposition = f"attachment; filename*=UTF-8''{quote(ref.file_name or 'image', safe='')}"
+        return Response(
+            data,
+            media_type="application/octet-stream",
+            headers={"Content-Disposition": disposition},
+        )
+
+    def _id(self, request: Request) -> str:
+        return decode_segment(request.path_params["id"])
+
+    def _outline(self, request: Request) -> AbstractContextManager[Outline]:
+        return self._outlines.of(self._id(request))
+
+    def _page(self, name: str, outline: Outline, **values: Any) -> Response:
+        return page(name, view=name, outline=outline, id=outline.entry.id, **values)
+
+
+def page(name: str, status: int = 200, **values: Any) -> Response:
+    return HTMLResponse(templates.get_template(f"{name}.html").render(values), status)
+
+
+def failure(request: Request, error: Exception) -> Response:
+    status = (
+        404
+        if isinstance(error, SessionNotFoundError)
+        else 400
+        if isinstance(error, UsageError)
+        else 409
+    )
+    return page("error", status, message=str(error))
+
+
+def _stretch(outline: Outline, first: int) -> dict[str, Any]:
+    outline.advance(items=first + PAGE + 1)
+    shown = outline.items(first, PAGE)
+    at_end = outline.at_end and first + len(shown) >= outline.count
+    return {
+        "shown": shown,
+        "first": first,
+        "next": first + len(shown),
+        "at_end": at_end,
+        "tail": outline.tail if at_end else [],
+    }
+
+
+def _number(request: Request, name: str) -> int | None:
+    text = request.query_params.get(name)
+    if text is not None and not (text.isascii() and text.isdecimal() and len(text) < 16):
+        raise UsageError(f"{name} must be a whole number")
+    return None if text is None else int(text)
+
+
+def _as_trees(found: list[Summary]) -> Iterator[tuple[int, Summary, str | None]]:
+    """Each session under its parent, with its depth and the project of its tree's root."""
+    ids = {summary.entry.id for summary in found}
+    children: dict[str | None, list[Summary]] = {}
+    for summary in found:
+        parent = summary.entry.header and summary.entry.header.parent
+        children.setdefault(parent if parent in ids else None, []).append(summary)
+    order = {cwd: n for n, cwd in enumerate(dict.fromkeys(summary.entry.cwd for summary in found))}
+    done: set[int] = set()
+    # All sessions come after the true roots, for any whose parents go round in a circle.
+    for root in (
+        sorted(children.get(None, []), key=lambda summary: order[summary.entry.cwd]) + found
+    ):
+        stack = [(0, root)]
+        while stack:
+            depth, summary = stack.pop()
+            if id(summary) not in done:
+                done.add(id(summary))
+                yield depth, summary, root.entry.cwd
+                stack += [(depth + 1, child) for child in children.get(summary.entry.id, [])]
