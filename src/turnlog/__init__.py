@@ -1,5 +1,8 @@
 """A memory for agents that survives a crash."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from turnlog.errors import (
     AttachmentError,
     CorruptLogError,
@@ -55,3 +58,13 @@ __all__ = [
     "UsageError",
     "open",
 ]
+
+_CONCERNS = ("compaction", "doctor", "goals", "recall", "replay", "transfer", "usage")
+
+if not TYPE_CHECKING:  # A checker would otherwise accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        """`turnlog.compaction` and its like need no import, and cost nothing until used."""
+        if name not in _CONCERNS:
+            raise AttributeError(f"module 'turnlog' has no attribute {name!r}")
+        return import_module(f"turnlog.{name}")

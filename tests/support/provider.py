@@ -11,6 +11,7 @@ The script is a list of replies, or a function from a `Request` to a reply. Text
 
 import json
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -134,8 +135,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _json(self, status, value):
         data = json.dumps(value).encode()
-        self._begin(status, "application/json", "Content-Length", len(data))
-        self.wfile.write(data)
+        with suppress(ConnectionError):  # Some tests kill the client.
+            self._begin(status, "application/json", "Content-Length", len(data))
+            self.wfile.write(data)
 
     def _stream(self, events, break_after):
         self._begin(200, "text/event-stream", "Transfer-Encoding", "chunked")

@@ -12,7 +12,8 @@ from typing import Any
 import click
 
 import turnlog
-from turnlog.cli.output import safe, warn
+from turnlog.cli.output import warn
+from turnlog.log.values import printable
 from turnlog.session.reading import descendants, require_readable
 from turnlog.storage.backend import Entry
 
@@ -129,7 +130,7 @@ def command(
             try:
                 status = function(context.find_root().ensure_object(App), **arguments)
             except turnlog.TurnlogError as error:
-                raise click.ClickException(safe(str(error))) from None
+                raise click.ClickException(printable(str(error))) from None
             if status:
                 context.exit(int(status))
 

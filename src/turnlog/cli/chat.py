@@ -16,9 +16,10 @@ import turnlog
 from turnlog import compaction, goals
 from turnlog.cli.app import App, command
 from turnlog.cli.endpoint import KEY_VARIABLES, connect, endpoint_options
-from turnlog.cli.output import one_line, print_json, safe, say
+from turnlog.cli.output import one_line, print_json, say
 from turnlog.cli.steering import describe_compaction, describe_goal
 from turnlog.log.messages import new_id
+from turnlog.log.values import printable
 from turnlog.recall import Recall
 from turnlog.recall.tools import RecallTools
 
@@ -209,7 +210,7 @@ class _Chat:
 
     def _confirm(self, shell_command: str) -> bool:
         """All of it is shown, since a shortened command could hide anything."""
-        click.echo(f"$ {safe(shell_command)}\nRun this? [y/N] ", nl=False, err=True)
+        click.echo(f"$ {printable(shell_command)}\nRun this? [y/N] ", nl=False, err=True)
         return sys.stdin.readline().strip().lower() in ("y", "yes")
 
     def _stream(self, delta: str) -> None:

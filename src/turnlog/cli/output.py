@@ -20,9 +20,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-safe = printable
-
-
 def one_line(text: str, width: int = 10_000) -> str:
     line = " ".join(printable(text[: 2 * width]).split())
     return line if len(line) <= width and len(text) <= 2 * width else line[: width - 1] + "…"

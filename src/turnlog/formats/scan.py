@@ -77,6 +77,8 @@ class Scan(ABC):
                     return codec.decode(line)
                 if len(text) > _MAX_HEADER:
                     raise OverLimit(f"it is over the limit of {_MAX_HEADER >> 20} MiB")
+            if b"}\r{" in text:
+                raise Breach("its lines end in CR alone; save it with LF or CRLF")
             raise Breach("it is cut short" if self.size else "the file is empty")
         except Breach as breach:
             raise self._corrupt("the header", breach) from None
