@@ -123,7 +123,8 @@ class _Sender(SpanProcessor, IdGenerator):
         ended, self._ended = self._ended, []
         if ended and self._exporter.export(ended) is not SpanExportResult.SUCCESS:
             raise TurnlogError(
-                "the collector did not take the spans; check OTEL_EXPORTER_OTLP_ENDPOINT, and send again"
+                "the collector did not take the spans; "
+                "check OTEL_EXPORTER_OTLP_ENDPOINT, and send again"
             )
         self.sent += len(ended)
 
@@ -272,5 +273,6 @@ def _exporter() -> SpanExporter:
         exporter: SpanExporter = point.load()()
         return exporter
     raise UsageError(
-        f"no exporter called {wanted!r} is installed; install it, or change OTEL_TRACES_EXPORTER and the protocol"
+        f"no exporter called {wanted!r} is installed; "
+        "install it, or change OTEL_TRACES_EXPORTER and the protocol"
     )

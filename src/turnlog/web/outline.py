@@ -31,8 +31,11 @@ _SCHEMA = """
     CREATE TABLE items (number INTEGER PRIMARY KEY, seq INTEGER, item BLOB, took INTEGER);
     CREATE INDEX items_by_seq ON items (seq);
     -- `place` orders the surface: a replacement takes that of the first node that it hides.
-    CREATE TABLE nodes (seq INTEGER PRIMARY KEY, place INTEGER, hidden_at INTEGER, tokens INTEGER, item BLOB);
+    CREATE TABLE nodes (
+        seq INTEGER PRIMARY KEY, place INTEGER, hidden_at INTEGER, tokens INTEGER, item BLOB
+    );
 """
+_HIDE = "UPDATE nodes SET hidden_at = ? WHERE seq = ? AND hidden_at IS NULL RETURNING place, tokens"
 _SEEN = "seq <= ?1 AND (hidden_at IS NULL OR hidden_at > ?1)"
 
 
@@ -169,8 +172,7 @@ class Outline:
         if event.surface_op != APPEND:
             still = {node.seq for node in self.state.surface.nodes}
             for seq in (seq for seq in cited(event) if seq not in still):
-                query = "UPDATE nodes SET hidden_at = ? WHERE seq = ? AND hidden_at IS NULL RETURNING place, tokens"
-                for old_place, old_size in self._db.execute(query, [event.seq, seq]).fetchall():
+                for old_place, old_size in self._db.execute(_HIDE, [event.seq, seq]).fetchall():
                     place, self._size = min(place, old_place), self._size - old_size
         self._size += size
         item = (
@@ -195,7 +197,8 @@ class Outline:
 
     def _at_end(self) -> None:
         self.live = self.store.backend.is_live(self.entry)
-        said, state, items = copy.copy(self._transcript), self.state.copy(), []
+        said, state = copy.copy(self._transcript), self.state.copy()
+        items: list[Item] = []
         for event in () if self.live else closers(state):
             state.apply(event)
             items += said.add(event, state)

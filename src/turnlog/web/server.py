@@ -21,7 +21,7 @@ with needs_extra("web"):
 
 
 def serve(store: Store, port: int, ready: Callable[[str], object]) -> None:
-    """Runs until interrupted. `ready` is given the address, with its token, once it can be opened."""
+    """Runs until interrupted. `ready` gets the address, with its token, once it can be opened."""
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
