@@ -10,6 +10,7 @@ import os
 import platform
 import resource
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -94,6 +95,7 @@ def measure(folder, names, results):
 def main():
     chosen = options()
     require_tools()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the server is stopped.
     with tempfile.TemporaryDirectory(prefix="turnlog-bench-") as scratch:
         folder = Path(chosen.keep or scratch).resolve()
         if folder.exists() and any(folder.iterdir()) and not (folder / "temporary").is_dir():
