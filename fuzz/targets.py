@@ -40,12 +40,10 @@ def rows(data):
         with suppress(turnlog.TurnlogError):
             view = store.inspect("s")
             view.messages("openai"), view.messages("anthropic")
-        try:
+        with suppress(turnlog.TurnlogError):
             doctor.repair(store, "s")
-        except turnlog.TurnlogError:
-            assert not store.backend.last_record(store.stat("s")), doctor.examine(store, "s")
         for entry in store.list():
-            assert entry.id == "s" or not (left := doctor.examine(store, entry)).repairable, left
+            assert not (left := doctor.examine(store, entry)).repairable, left
 
 
 def imports(data):

@@ -224,6 +224,8 @@ edit("rewound_by_a_plugin", "out-of-turn", _rewound, ONE)
 edit("pruned_while_idle", "out-of-turn", _pruned_while_idle, versions=(4,))
 edit("steps_after_the_turn", "out-of-turn", _early_turn_end)
 edit("retries_each_numbered_1", "out-of-turn", _retries)
+edit("impossible_seq", "malformed", lambda rows, _: rows[-3].update(seq=2**63))
+edit("half_emoji_in_an_id", "bad-request", lambda r, _: data(r, "user/message").update(id="\ud83d"))
 edit("cut_off_arguments", "bad-request", _cut_off_arguments)
 
 

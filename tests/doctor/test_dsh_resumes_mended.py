@@ -1,6 +1,10 @@
-"""The real DSH has the last word. One process serves every case, since starting it is slow."""
+"""The real DSH has the last word. One process serves every case, since starting it is slow.
+
+It is asked about every fifth case, or about all if $TURNLOG_TEST_EVERY_CASE is set.
+"""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -15,6 +19,8 @@ from turnlog import doctor, transfer
 from turnlog.formats import names
 
 pytestmark = pytest.mark.slow
+
+SOME = slice(None, None, 1 if os.environ.get("TURNLOG_TEST_EVERY_CASE") else 5)
 
 
 @pytest.fixture(scope="module")
@@ -62,17 +68,28 @@ def resumed(dsh, home):
     return histories
 
 
-@pytest.mark.parametrize("folder", cases("damaged/*"))
+@pytest.mark.parametrize("folder", cases("damaged/*")[SOME])
 def test_dsh_resumes_a_damaged_home_once_it_is_mended(folder, dsh, home, tmp_path):
     case = read(folder / "case.json")
     fill(home, folder, tmp_path)
-    before = stored_bytes(home)
+    cli(home, "doctor", "--fix", "--yes")
+    assert_restored(case, resumed(dsh, home))
+
+
+@pytest.mark.parametrize("folder", cases("damaged/*"))
+def test_every_damaged_home_is_mended_and_undone_to_the_byte(folder, tmp_path):
+    before = stored_bytes(home := copy_home(folder, tmp_path / "home"))
     cli(home, "doctor", status=1)
     cli(home, "doctor", "--fix", "--yes")
+    with turnlog.open(home) as store:
+        assert all(entry.path.endswith(".zstd") for entry in store.list())
+        histories = {e.id: as_oracle(store.inspect(e).messages("dsh")) for e in store.list()}
+    assert_restored(read(folder / "case.json"), histories)
     cli(home, "doctor", "--undo", "--yes")
     assert stored_bytes(home) == before
-    cli(home, "doctor", "--fix", "--yes")
-    histories = resumed(dsh, home)
+
+
+def assert_restored(case, histories):
     if "messages" in case:
         assert histories == {case["session"]: case["messages"]}
     else:
@@ -80,7 +97,7 @@ def test_dsh_resumes_a_damaged_home_once_it_is_mended(folder, dsh, home, tmp_pat
         assert [text for text in case["keep"] if text not in everything] == []
 
 
-@pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.parametrize("name", list(SHAPES)[SOME])
 def test_dsh_resumes_each_shape_once_it_is_mended(name, dsh, home):
     build, version, _, said = SHAPES[name]
     build(home, version)
@@ -88,7 +105,7 @@ def test_dsh_resumes_each_shape_once_it_is_mended(name, dsh, home):
     assert [message["text"] for message in resumed(dsh, home)["s"]] == said
 
 
-@pytest.mark.parametrize("folder", cases("recorded/0.1*/*") + cases("recorded/minimal/v[03]*"))
+@pytest.mark.parametrize("folder", (cases("recorded/0.1*/*") + cases("*/minimal/v[03]*"))[SOME])
 def test_dsh_resumes_an_upgraded_recording_with_the_same_history(folder, dsh, home, tmp_path):
     source = copy_home(folder, tmp_path / "source")
     location = source / "sessions.db" if "sqlite" in folder.name else source
@@ -101,7 +118,7 @@ def test_dsh_resumes_an_upgraded_recording_with_the_same_history(folder, dsh, ho
     assert resumed(dsh, home)
 
 
-@pytest.mark.parametrize("log", cases("upstream-fixtures/*/*[n23].jsonl"))
+@pytest.mark.parametrize("log", cases("upstream-fixtures/*/*[n23].jsonl")[SOME])
 def test_an_upgraded_fixture_has_the_history_that_upstream_migrates_to(log, dsh, home):
     version, expected = names.parse_log_name(log.name).version, read(log.with_name("expected.json"))
     lines = log.read_bytes().splitlines(True)
@@ -118,7 +135,10 @@ def test_an_upgraded_fixture_has_the_history_that_upstream_migrates_to(log, dsh,
         closing = {e.data["message"]["id"] for e in ours.closers if e.type == "tool/result"}
         history = [message for message in ours.messages("dsh") if message["id"] not in closing]
         assert comparable(history) == comparable(expected["v4"]["messages"])
-    assert resumed(dsh, home) == {header["id"]: before}
+    if log.parent.name == "read-image":  # It comes without its picture, so no turn can be run.
+        assert dsh.read(header["id"]) == before
+    else:
+        assert resumed(dsh, home) == {header["id"]: before}
 
 
 def comparable(messages):

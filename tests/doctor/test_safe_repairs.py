@@ -183,7 +183,6 @@ def test_a_repair_stopped_at_any_step_can_be_finished_and_undone(name, tmp_path,
             raise Killed
 
     monkeypatch.setattr(disk, "sync_folder", sync_folder)
-    monkeypatch.setattr(disk, "sync", lambda fd: None)
     for steps in range(1, 100):
         damaged(home := tmp_path / str(steps), name)
         left, before = steps, stored_bytes(home)

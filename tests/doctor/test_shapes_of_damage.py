@@ -1,11 +1,12 @@
 import json
 
 import pytest
-from shapes import ONE, SHAPES, TWO, kinds, stored_bytes
+from shapes import ONE, SHAPES, TWO, stored_bytes
 from support import logs
 from support.commands import cli
 
 import turnlog
+from turnlog import doctor
 
 
 def mended(home, name):
@@ -21,18 +22,15 @@ def test_a_shape_is_named_then_mended_once_and_undone_to_the_byte(name, home):
     build(home, version)
     before = stored_bytes(home)
     with turnlog.open(home) as store:
-        assert kind in kinds(store) if kind else not kinds(store)
-    assert stored_bytes(home) == before
-
-    cli(home, "doctor", "--fix", "--yes")
-    assert logs.said(logs.inspect(home)) == said
-    cli(home, "verify", "--strict")
-    after = stored_bytes(home)
-    assert (after == before) == (kind is None)
-    cli(home, "doctor", "--fix", "--yes")
-    assert stored_bytes(home) == after
-
-    cli(home, "doctor", "--undo", "--yes")
+        found = {f.kind for e in store.list() for f in doctor.repair(store, e).findings}
+        assert kind in found if kind else not found
+        assert logs.said(store.inspect("s")) == said
+        assert not any(store.verify(entry).faults for entry in store.list())
+        after = stored_bytes(home)
+        assert (after == before) == (kind is None)
+        assert doctor.repair(store, "s").findings == ()
+        assert stored_bytes(home) == after
+        doctor.undo(store, "s")
     assert stored_bytes(home) == before
 
 
@@ -55,6 +53,12 @@ def test_a_message_gets_the_same_id_in_the_inbox_and_on_the_surface(home):
     id = mended(home, "v4-queued_without_id").messages("dsh")[0]["id"]
     with turnlog.open(home) as store:
         assert next(store.events("s")).data["inserted"][0]["id"] == id
+
+
+def test_half_an_emoji_in_an_id_does_not_make_the_old_generation_seem_longer(home):
+    mended(home, "v0-half_emoji_in_an_id")
+    with turnlog.open(home) as store:
+        assert [entry.id for entry in store.list()] == ["s"]
 
 
 def test_generations_that_diverge_become_two_sessions(home):

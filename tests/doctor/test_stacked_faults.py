@@ -146,10 +146,8 @@ def words(value):
 
 @pytest.mark.parametrize("seed", range(STACKS))
 def test_stacked_faults_are_mended_with_no_intact_text_lost_and_no_success_invented(
-    seed, home, tmp_path, monkeypatch
+    seed, home, tmp_path
 ):
-    monkeypatch.setattr("turnlog.storage.disk.sync", lambda fd: None)
-    monkeypatch.setattr("turnlog.storage.disk.sync_folder", lambda path: None)
     chance = random.Random(seed)
     log = Log(tmp_path, (0, 4)[seed % 2], chance)
     for number in sorted(chance.sample(range(len(FAULTS)), chance.randint(1, 4))):

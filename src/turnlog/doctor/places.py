@@ -177,7 +177,7 @@ class Places:
         header = source.header(Notes())
         if header is None and self._header:
             header = structs.replace(self._header, version=name_of(entry.path or "").version)
-        return rewrites(source, header, Notes(), id=id) if header else []
+        return rewrites(source, header, Notes(), id=id, clean=True) if header else []
 
     def _said(self, entry: Entry) -> set[str]:
         return {id for rewrite in self._read(entry) for id in rewrite.said}

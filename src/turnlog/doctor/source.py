@@ -6,13 +6,15 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 
+from msgspec import structs
+
 from turnlog.doctor.findings import Notes
 from turnlog.errors import CorruptLogError
 from turnlog.formats import codec
 from turnlog.formats.codec import OverLimit
 from turnlog.formats.headers import check_version, parse_header
 from turnlog.formats.salvage import Damage
-from turnlog.log.events import Event, Row, Run
+from turnlog.log.events import Event, Row, Run, seq_after
 from turnlog.log.faults import Breach
 from turnlog.log.header import Header
 from turnlog.log.values import Json, as_count, as_object, is_count, is_name, without
@@ -44,7 +46,7 @@ class Source:
 
     def rows(self, notes: Notes) -> Iterator[Row | Damage]:
         """Seqs are not checked. Of the damage, only holes are passed on; the rest is noted."""
-        bad = 0
+        bad = expected = 0
         for item in self._lines():
             if isinstance(item, bytes):
                 try:
@@ -57,6 +59,12 @@ class Source:
                     raise CorruptLogError(
                         self.entry.id, "its lines", f"over {_MAX_BAD_LINES:,} are not events"
                     )
+                if isinstance(row, Event | Run):
+                    if not (is_count(row.seq) and is_count(seq_after(row))):
+                        notes.place = f"seq {expected}"
+                        notes.add("malformed", "an event's seq is impossible", "give it the next")
+                        row = structs.replace(row, seq=expected)
+                    expected = seq_after(row)
                 if row is not None:
                     yield row
             elif item.kind == "hole":

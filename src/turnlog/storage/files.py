@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -230,8 +231,17 @@ class Files(Backend):
         """Whether most logs in the root are compressed. A tie goes to DSH's default."""
         if self._usual is None:
             counts = Counter(self._encodings())
-            self._usual = counts[True] >= counts[False]
+            lone = counts[False] == 1 and not counts[True]
+            self._usual = self._was_edited() if lone else counts[True] >= counts[False]
         return self._usual
+
+    def _was_edited(self) -> bool:
+        """A lone plain log says nothing of DSH's setting, if it was an editor that saved it."""
+        with suppress(TurnlogError):
+            for entry in self.entries():
+                first = next(self.salvage(entry), None)
+                return isinstance(first, bytes) and (first[:3] == BOM_UTF8 or first[-1:] == b"\r")
+        return False
 
     def _encodings(self) -> Iterator[bool]:
         for project in _folders(self.root):
