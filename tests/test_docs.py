@@ -70,5 +70,7 @@ def test_every_public_name_is_in_the_api_page():
 
 def test_every_command_is_on_some_page():
     assert (
-        set(main.commands) - set(re.findall(r"turnlog ([\w-]+)", " ".join(PAGES.values()))) == set()
+        set(main.list_commands(None))
+        - set(re.findall(r"turnlog ([\w-]+)", " ".join(PAGES.values())))
+        == set()
     )

@@ -1,33 +1,5 @@
-"""The `turnlog` command. Importing a module here adds its commands."""
+"""The `turnlog` command."""
 
-from turnlog.cli import (
-    accounts,
-    carrying,
-    chat,
-    deleting,
-    demo,
-    doctoring,
-    listing,
-    mending,
-    recalling,
-    steering,
-    viewing,
-    watching,
-)
 from turnlog.cli.app import main
 
-__all__ = [
-    "accounts",
-    "carrying",
-    "chat",
-    "deleting",
-    "demo",
-    "doctoring",
-    "listing",
-    "main",
-    "mending",
-    "recalling",
-    "steering",
-    "viewing",
-    "watching",
-]
+__all__ = ["main"]

@@ -25,7 +25,7 @@ _HEADINGS = [
 ]
 
 
-@command("Look", "usage --by day")
+@command("usage --by day")
 @click.argument("id", required=False)
 @click.option(
     "--by",

@@ -7,6 +7,7 @@ import logging
 import sys
 from collections.abc import Callable
 from functools import cached_property, wraps
+from importlib import import_module
 from typing import Any
 
 import click
@@ -17,7 +18,26 @@ from turnlog.log.values import printable
 from turnlog.session.reading import descendants, require_readable
 from turnlog.storage.backend import Entry
 
-JOBS = ("Look", "Work", "Mend", "Move")
+_JOBS = {
+    "Look": "ls show search serve usage messages events cat files trace otel",
+    "Work": "demo chat compact rewind goal fork notes mcp",
+    "Mend": "doctor upgrade verify recover",
+    "Move": "copy export import mv rm prune gc",
+}
+_MODULES = {
+    "accounts": "usage",
+    "carrying": "copy export import mv",
+    "chat": "chat",
+    "deleting": "rm prune gc",
+    "demo": "demo",
+    "doctoring": "doctor upgrade",
+    "listing": "ls files",
+    "mending": "verify recover fork",
+    "recalling": "search notes trace mcp",
+    "steering": "compact rewind goal",
+    "viewing": "show cat events messages",
+    "watching": "serve otel",
+}
 
 
 class App:
@@ -88,14 +108,22 @@ def _shared_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Commands(click.Group):
-    jobs: dict[str, str] = {}
+    """A command's module is imported only to run it, so that `ls` does not wait for `chat`."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for names in _JOBS.values() for name in names.split()]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module, names in _MODULES.items():
+            if cmd_name in names.split():
+                import_module(f"turnlog.cli.{module}")
+        return self.commands.get(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for job in JOBS:
-            names = [name for name in self.commands if self.jobs[name] == job]
-            if rows := [(name, self.commands[name].get_short_help_str(66)) for name in names]:
-                with formatter.section(job):
-                    formatter.write_dl(rows)
+        for job, names in _JOBS.items():
+            found = filter(None, (self.get_command(ctx, name) for name in names.split()))
+            with formatter.section(job):
+                formatter.write_dl([(c.name or "", c.get_short_help_str(66)) for c in found])
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -119,7 +147,7 @@ class _Warnings(logging.Handler):
 
 
 def command(
-    job: str, example: str, name: str | None = None
+    example: str, name: str | None = None
 ) -> Callable[[Callable[..., int | None]], click.Command]:
     """Make a command of a function that takes the `App`, and may return an exit status."""
 
@@ -134,8 +162,6 @@ def command(
             if status:
                 context.exit(int(status))
 
-        made = main.command(name, epilog=f"\b\nExample: turnlog {example}")(_shared_options(run))
-        _Commands.jobs[made.name or ""] = job
-        return made
+        return main.command(name, epilog=f"\b\nExample: turnlog {example}")(_shared_options(run))
 
     return register

@@ -16,7 +16,7 @@ from turnlog.cli.consent import agree, carry_out, changing_options
 from turnlog.cli.output import one_line, plural, print_json, say, tracked, warn, working
 
 
-@command("Move", "copy ~/.dsh /backup/dsh")
+@command("copy ~/.dsh /backup/dsh")
 @click.argument("source")
 @click.argument("destination")
 @click.argument("ids", nargs=-1)
@@ -43,7 +43,7 @@ def copy(
         )
 
 
-@command("Move", "export trip -o trip.zip")
+@command("export trip -o trip.zip")
 @click.argument("id")
 @click.option(
     "-o", "--output", "path", required=True, metavar="FILE", help="Ends in .zip, .md or .html."
@@ -81,7 +81,7 @@ def export(app: App, id: str, path: str, mask_secrets: bool, force: bool) -> Non
         say(f"Wrote {plural(len(ids), 'session')} to {path}")
 
 
-@command("Move", "import trip.zip", name="import")
+@command("import trip.zip", name="import")
 @click.argument("file")
 @click.option("--id", help="The new session's id, for a list of messages.")
 def import_(app: App, file: str, id: str | None) -> int:
@@ -107,7 +107,7 @@ def _report(app: App, results: list[transfer.Copied]) -> int:
     return not all(result.ok for result in results)
 
 
-@command("Move", "mv ~/old-name ~/new-name")
+@command("mv ~/old-name ~/new-name")
 @click.argument("old")
 @click.argument("new")
 @changing_options

@@ -33,7 +33,7 @@ _HELP = """/goal [OBJECTIVE | edit OBJECTIVE | pause | resume | clear]
 _COMMANDS = ("/goal", "/compact", "/rewind", "/fork", "/image", "/help")
 
 
-@command("Work", "chat trip --base-url http://localhost:11434/v1 --model qwen3")
+@command("chat trip --base-url http://localhost:11434/v1 --model qwen3")
 @click.argument("id", required=False)
 @endpoint_options
 @click.option("-p", "--prompt", help="Answer this and exit. - reads it from standard input.")

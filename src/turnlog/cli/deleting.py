@@ -35,7 +35,7 @@ AGE = Amount("age", "30d", {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 7 * 8
 SIZE = Amount("size", "500MB", {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9})
 
 
-@command("Move", "rm trip")
+@command("rm trip")
 @click.argument("ids", nargs=-1, required=True, metavar="ID...")
 @changing_options
 def rm(app: App, ids: Sequence[str], yes: bool, dry_run: bool) -> int:
@@ -53,7 +53,7 @@ def rm(app: App, ids: Sequence[str], yes: bool, dry_run: bool) -> int:
     return _delete(app, entries, yes, dry_run)
 
 
-@command("Move", "prune --older-than 90d")
+@command("prune --older-than 90d")
 @click.option("--older-than", type=AGE, help="Sessions unchanged for this long, such as 90d.")
 @click.option("--max-size", type=SIZE, help="The oldest, until the logs fit in this, such as 2GB.")
 @changing_options
@@ -92,7 +92,7 @@ def _delete(app: App, entries: list[turnlog.Entry], yes: bool, dry_run: bool) ->
     return bool(failures)
 
 
-@command("Move", "gc")
+@command("gc")
 @click.option("--grace", type=AGE, default="1h", show_default=True, help="Spare what is newer.")
 @changing_options
 def gc(app: App, grace: int, yes: bool, dry_run: bool) -> None:

@@ -45,7 +45,7 @@ def _resume(session: turnlog.Session, bookings: Path) -> None:
             step.text(f"It did: {found}. There is no need to book again.")
 
 
-@command("Work", "demo")
+@command("demo")
 def demo(app: App) -> int:
     """Kill an agent inside a tool, then resume it. Needs no key or network.
 

@@ -16,7 +16,7 @@ from turnlog.doctor.repairing import can_undo, shelved
 from turnlog.formats.headers import NEWEST
 
 
-@command("Mend", "doctor --fix")
+@command("doctor --fix")
 @click.argument("id", required=False)
 @click.option("--fix", is_flag=True, help="Mend what can be mended. The original bytes are kept.")
 @click.option("--undo", is_flag=True, help="Put the original bytes back.")
@@ -114,7 +114,7 @@ def _undo(app: App, id: str | None, yes: bool, dry_run: bool) -> int:
     return bool(failures)
 
 
-@command("Mend", "upgrade trip")
+@command("upgrade trip")
 @click.argument("id", required=False)
 @click.option("-n", "--dry-run", is_flag=True, help="Only say what would be done.")
 @click.option("-y", "--yes", is_flag=True, hidden=True, expose_value=False)

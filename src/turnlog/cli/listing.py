@@ -15,7 +15,7 @@ from turnlog.session.summaries import Summary, summaries
 from turnlog.storage.attachments import Ref
 
 
-@command("Look", "ls --project .")
+@command("ls --project .")
 @click.option("--project", metavar="FOLDER", help="Only sessions of this working directory.")
 def ls(app: App, project: str | None) -> None:
     """List sessions, the latest first.
@@ -67,7 +67,7 @@ def _cells(row: Json) -> list[str]:
     ]
 
 
-@command("Look", "files trip")
+@command("files trip")
 @click.argument("id")
 def files(app: App, id: str) -> int:
     """List all that a session left on disk, attachments too."""

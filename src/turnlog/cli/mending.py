@@ -11,7 +11,7 @@ from turnlog.cli.output import one_line, plural, say
 from turnlog.errors import mending
 
 
-@command("Mend", "verify")
+@command("verify")
 @click.argument("id", required=False)
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 def verify(app: App, id: str | None, strict: bool) -> int:
@@ -50,7 +50,7 @@ def _report_json(report: turnlog.Report) -> dict[str, object]:
     }
 
 
-@command("Mend", "recover trip")
+@command("recover trip")
 @click.argument("id")
 def recover(app: App, id: str) -> None:
     """Close a crashed session's open turn, as resuming it would.
@@ -86,7 +86,7 @@ def recover(app: App, id: str) -> None:
         say(one_line(f"Outcome unknown, check first: {call.name} {call.arguments}", 300), "red")
 
 
-@command("Work", "fork trip trip-by-air --at 41")
+@command("fork trip trip-by-air --at 41")
 @click.argument("id")
 @click.argument("new_id", required=False)
 @click.option("--at", type=click.IntRange(0), metavar="SEQ", help="The last event to copy.")

@@ -50,19 +50,23 @@ def print_json(value: object) -> None:
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """A heading that starts with `>` sets its column to the right. Nothing is ever cut off."""
+    columns = []
+    for number, heading in enumerate(headings):
+        cells = [heading.lstrip(">"), *(one_line(row[number]) for row in rows)]
+        widths = list(map(_width, cells))
+        widest, pad = max(widths), str.rjust if heading.startswith(">") else str.ljust
+        columns.append([pad(c, len(c) + widest - w) for c, w in zip(cells, widths, strict=True)])
+    first, *lines = ("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
+    say(first, dim=True)
+    click.echo("".join([line + "\n" for line in lines]), nl=False)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
     from rich.cells import cell_len
 
-    lines = [
-        [heading.lstrip(">") for heading in headings],
-        *([one_line(c) for c in row] for row in rows),
-    ]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for number, line in enumerate(lines):
-        cells = []
-        for heading, width, cell in zip(headings, widths, line, strict=True):
-            padding = " " * (width - cell_len(cell))
-            cells.append(padding + cell if heading.startswith(">") else cell + padding)
-        say("  ".join(cells).rstrip(), dim=number == 0)
+    return cell_len(text)
 
 
 def progress_bar() -> Progress:

@@ -34,7 +34,7 @@ def _index_options(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-@command("Look", "search 'which train did we book?' --project .")
+@command("search 'which train did we book?' --project .")
 @click.argument("query", nargs=-1, required=True)
 @click.option("-n", "--limit", type=click.IntRange(1), default=10, show_default=True)
 @click.option(
@@ -118,7 +118,7 @@ def _highlighted(hit: Hit) -> None:
     say(hit.snippet[position:])
 
 
-@command("Work", "notes remember 'We deploy on Tuesdays'")
+@command("notes remember 'We deploy on Tuesdays'")
 @click.argument(
     "action", type=click.Choice(["list", "remember", "revise", "forget"]), default="list"
 )
@@ -155,7 +155,7 @@ def notes(app: App, action: str, words: tuple[str, ...], user: bool, project: st
         say(f"Hidden. It is still in the log {scope.session}." if words else "No notes.")
 
 
-@command("Look", "trace trip 12")
+@command("trace trip 12")
 @click.argument("id")
 @click.argument("seq", type=click.IntRange(0), required=False)
 def trace(app: App, id: str, seq: int | None) -> None:
@@ -192,7 +192,7 @@ def trace(app: App, id: str, seq: int | None) -> None:
     return None
 
 
-@command("Work", "mcp --project ~/work/app")
+@command("mcp --project ~/work/app")
 @click.option(
     "--project", metavar="FOLDER", help="The one project that it sees. Default: this folder."
 )

@@ -14,7 +14,7 @@ from turnlog.goals.goals import DEFAULT_ROUNDS
 _ACTIONS = ["show", "create", "edit", "pause", "resume", "block", "complete", "clear"]
 
 
-@command("Work", "compact trip --base-url https://api.deepseek.com --model deepseek-chat")
+@command("compact trip --base-url https://api.deepseek.com --model deepseek-chat")
 @click.argument("id")
 @endpoint_options
 @click.option("--no-model", is_flag=True, help="Keep excerpts instead of a summary.")
@@ -41,7 +41,7 @@ def describe_compaction(done: compaction.Compaction | None) -> str:
     return f"replaced {plural(done.messages, 'message')} with {what}; {sizes}"
 
 
-@command("Work", "rewind trip 2")
+@command("rewind trip 2")
 @click.argument("id")
 @click.argument("turns", type=click.IntRange(1), default=1)
 def rewind(app: App, id: str, turns: int) -> None:
@@ -54,7 +54,7 @@ def rewind(app: App, id: str, turns: int) -> None:
         say(f"The model no longer sees the last {plural(count, 'message')}.")
 
 
-@command("Work", "goal trip create 'Get me to Lyon by noon' --rounds 20")
+@command("goal trip create 'Get me to Lyon by noon' --rounds 20")
 @click.argument("id")
 @click.argument("action", type=click.Choice(_ACTIONS), default="show")
 @click.argument("text", required=False)

@@ -17,7 +17,7 @@ from turnlog.session.conversation import Shape
 from turnlog.session.reading import transcript
 
 
-@command("Look", "show trip --follow")
+@command("show trip --follow")
 @click.argument("id")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing as the session goes on.")
 @click.option("--full", is_flag=True, help="Do not shorten reasoning, context and tool results.")
@@ -36,7 +36,7 @@ def show(app: App, id: str, follow: bool, full: bool) -> None:
                 printer.print([item])
 
 
-@command("Look", "cat trip | head -1")
+@command("cat trip | head -1")
 @click.argument("id")
 def cat(app: App, id: str) -> None:
     """Print the stored lines, decompressed.
@@ -51,7 +51,7 @@ def cat(app: App, id: str) -> None:
         sys.stdout.buffer.writelines(pieces)
 
 
-@command("Look", "events trip --type 'tool/*' --from 100")
+@command("events trip --type 'tool/*' --from 100")
 @click.argument("id")
 @click.option("-t", "--type", "types", multiple=True, metavar="PATTERN", help="Only such types.")
 @click.option(
@@ -67,7 +67,7 @@ def events(app: App, id: str, types: tuple[str, ...], first: int, last: int | No
             output.print_json(event)
 
 
-@command("Look", "messages trip --as anthropic")
+@command("messages trip --as anthropic")
 @click.argument("id")
 @click.option(
     "--as",

@@ -11,7 +11,7 @@ from turnlog.cli.app import App, command
 from turnlog.cli.output import plural, print_json, say, working
 
 
-@command("Look", "serve --port 8642")
+@command("serve --port 8642")
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -37,7 +37,7 @@ def serve(app: App, port: int) -> None:
         server.serve(app.store, port, ready)
 
 
-@command("Look", "otel trip --follow")
+@command("otel trip --follow")
 @click.argument("id")
 @click.option("-f", "--follow", is_flag=True, help="Keep sending as the session goes on.")
 @click.option("--content", is_flag=True, help="Send what was said, too.")

@@ -68,7 +68,7 @@ def exchanges(history: Iterable[Json]) -> list[Exchange]:
 
 
 def _show_once(earlier: list[Exchange], id: object) -> None:
-    """A call that was paused or cut off is advertised again when it goes on. The last one counts."""
+    """A call that was paused or cut off is advertised again when it goes on. The last counts."""
     for exchange in reversed(earlier):
         resumed = (
             exchange.message["role"] == "assistant"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from turnlog.context.exchange import Exchange, exchanges, schema_of, tool_name
-from turnlog.context.parts import Media, Part, Picture, parts, text_in
+from turnlog.context.parts import Media, Part, parts
 from turnlog.log.messages import text_of
 from turnlog.log.state import State
 from turnlog.log.values import Json, as_object, as_text, is_blank, well_formed
@@ -61,8 +61,14 @@ def _assistant(exchange: Exchange, provider: str, media: Media) -> list[Json]:
         reply.setdefault("tool_calls", []).append(
             {"id": call.id, "type": "function", "function": function}
         )
-        out.append({"role": "tool", "tool_call_id": call.id, "content": text_in(content)})
-        if images := [part for part in content if isinstance(part, Picture)]:
+        said, images = "", []
+        for part in content:
+            if isinstance(part, str):
+                said += part
+            else:
+                images.append(part)
+        out.append({"role": "tool", "tool_call_id": call.id, "content": said})
+        if images:
             pictures += [f"[Images from the tool call {call.id}]", *images]
     # A tool message holds only text, and nothing may come between the results of one reply.
     return [*out, _user(pictures)] if pictures else out

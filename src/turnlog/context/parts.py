@@ -53,10 +53,6 @@ def media_type_of(data: bytes) -> str | None:
     return next((kind for kind, found in zip(IMAGE_TYPES, starts, strict=True) if found), None)
 
 
-def text_in(found: list[Part]) -> str:
-    return "".join([part for part in found if isinstance(part, str)])
-
-
 def _part(block: Json, media: Media) -> Part:
     kind = block.get("type")
     if kind == "text":
