@@ -61,8 +61,9 @@ def test_one_bad_session_hides_no_other(store, home, where):
     assert rows == {"a": ("clean", False), "bad": ("damaged", True), "c": ("clean", False)}
     verdicts = {report["id"]: report["ok"] for report in cli_json(home, "verify", status=1)}
     assert verdicts == {"a": True, "bad": False, "c": True}
-    for name in ("show", "events", "messages", "files", "recover", "fork"):
-        assert "turnlog verify bad" in cli(home, name, "bad", status=1).stderr
+    for name in ("events", "messages", "files", "recover", "fork"):
+        assert "turnlog doctor --fix bad" in cli(home, name, "bad", status=1).stderr
+    assert "turnlog doctor --fix bad" in cli(home, "show", "bad").stderr
     assert "Booked." in cli(home, "show", "c").stdout
     assert contents(home / "sessions") == before
 

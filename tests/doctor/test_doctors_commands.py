@@ -50,7 +50,8 @@ def test_whatever_meets_damage_names_the_doctor(holed, words, status):
 def test_a_damaged_session_is_shown_and_exported_with_a_warning(holed, tmp_path):
     put(holed, 4, logs.lines(*talk(4), id="fork", parentSession="s", cwd="/w"), "--w--/fork")
     before, markdown, archive = stored_bytes(holed), tmp_path / "s.md", tmp_path / "s.zip"
-    shown = [cli(holed, command, "s") for command in ("show", "messages")]
+    assert cli(holed, "messages", "s", status=1).stdout == ""
+    shown = [cli(holed, "show", "s")]
     exported = [cli(holed, "export", "s", "-o", str(path)) for path in (markdown, archive)]
     assert all("turnlog doctor --fix s" in result.stderr for result in shown + exported)
     with zipfile.ZipFile(archive) as zipped:
