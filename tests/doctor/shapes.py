@@ -145,11 +145,16 @@ def _id_twice(rows, version):
     inserting(*again, before=("step/end", 0))(rows, version)
 
 
-def _queued_without_id(rows, _):
-    del (prompt := data(rows, "user/message"))["id"]
-    spliced = {"target": "next-turn", "start": 0, "inserted": [prompt]}
+def queued(rows):
+    """The first prompt going into DSH's queue, and out again."""
+    spliced = {"target": "next-turn", "start": 0, "inserted": [data(rows, "user/message")]}
     taken = spliced | {"removedCount": 1, "inserted": []}
-    rows[:0] = [row("agent/inbox/spliced", spliced), row("agent/inbox/spliced", taken)]
+    return [row("agent/inbox/spliced", spliced), row("agent/inbox/spliced", taken)]
+
+
+def _queued_without_id(rows, _):
+    del data(rows, "user/message")["id"]
+    rows[:0] = queued(rows)
 
 
 def _rewound(rows, version):
@@ -212,6 +217,7 @@ edit("id_reused_in_another_turn", None, lambda rows, _: None)
 edit("id_only_in_the_stream", "call-id", _blanked_id)
 edit("id_twice", "call-id", _id_twice, [*ONE[:3], "found again", ONE[3], *TWO])
 edit("queued_without_id", "malformed", _queued_without_id)
+edit("taken_from_an_empty_queue", "malformed", lambda rows, _: rows.insert(0, queued(rows)[1]))
 edit("plugin_source", "malformed", sourced(PLUGIN), versions=(4,))
 edit(
     "no_stream", "malformed", lambda r, _: data(r, "assistant/message").pop("stream"), versions=(4,)
@@ -261,6 +267,18 @@ def packed_row_that_overlaps(home, version):
 def deleted_call_and_result(home, version):
     stored, index = lines(rows := talk(version), version), at(rows, "tool/call") + 1
     put(home, version, stored[:index] + stored[index + 2 :])
+
+
+@shape("hole", [GAP, *ONE, *TWO])
+def queueing_of_a_prompt_lost(home, version):
+    stored = lines(queued(talk(version)) + talk(version), version)
+    put(home, version, stored[:1] + stored[2:])
+
+
+@shape("hole", [GAP, *ONE, *TWO])
+def taking_of_a_prompt_lost(home, version):
+    stored = lines(queued(talk(version)) + talk(version), version)
+    put(home, version, stored[:2] + stored[3:])
 
 
 @shape("bad-framing")

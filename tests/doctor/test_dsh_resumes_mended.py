@@ -156,3 +156,14 @@ def test_an_upgraded_parent_lists_its_subagents_as_dshs_migration_does(folder, d
     theirs = catalog()
     cli(home, "upgrade")
     assert catalog() == theirs != []
+
+
+@pytest.mark.parametrize("folder", cases("damaged/v4-zeroed-last-frame"))
+def test_a_repair_can_be_undone_after_dsh_has_only_opened_the_session(folder, dsh, home, tmp_path):
+    fill(home, folder, tmp_path)
+    before = stored_bytes(home)
+    cli(home, "doctor", "--fix", "--yes")
+    dsh.open("tools")
+    dsh.call("close")
+    cli(home, "doctor", "--undo", "--yes")
+    assert stored_bytes(home) == before

@@ -55,6 +55,14 @@ def test_a_message_gets_the_same_id_in_the_inbox_and_on_the_surface(home):
         assert next(store.events("s")).data["inserted"][0]["id"] == id
 
 
+@pytest.mark.parametrize("name", ["queueing_of_a_prompt_lost", "taking_of_a_prompt_lost"])
+def test_a_hole_leaves_no_prompt_queued_for_dsh_to_carry_out_again(home, name):
+    mended(home, f"v4-{name}")
+    with turnlog.open(home) as store:
+        splices = [e.data for e in store.events("s") if e.type == "agent/inbox/spliced"]
+    assert sum(len(splice["inserted"]) - splice.get("removedCount", 0) for splice in splices) == 0
+
+
 def test_half_an_emoji_in_an_id_does_not_make_the_old_generation_seem_longer(home):
     mended(home, "v0-half_emoji_in_an_id")
     with turnlog.open(home) as store:

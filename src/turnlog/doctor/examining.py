@@ -5,6 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 
 from turnlog.doctor.findings import Finding, Notes
+from turnlog.doctor.inbox import SPLICED, Inbox
 from turnlog.doctor.pipeline import Rewrite, rewrites
 from turnlog.doctor.places import Places, Remedy, guess_header
 from turnlog.doctor.rebuilding import OPEN_COMPACTION
@@ -116,11 +117,13 @@ class Examination:
         """What DSH would refuse, and whether the model would be sent what providers refuse."""
         checked: set[Ref] = set()
         faults: list[Fault] = []
-        replay = None
+        inbox = Inbox()
         try:
             with self._backend.read(self._entry) as reading:
                 replay = Replay(reading.header, thorough=True)
                 for row in replay.feed(reading.rows()):
+                    if row.type == SPLICED and not faults and not inbox.takes(row.data):
+                        faults.append(Fault(f"seq {row.seq}", "it does not fit the queue"))
                     for fault in attachment_faults(self._backend, row, checked):
                         self._unmendable.append(
                             Finding("attachment", fault.place, fault.cause, None, "the attachment")

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from turnlog.doctor.calls import Calls
 from turnlog.doctor.findings import Notes
+from turnlog.doctor.inbox import SPLICED, Inbox
 from turnlog.doctor.output import Output
 from turnlog.doctor.references import Seqs
 from turnlog.doctor.turns import COMPLETED, INTERRUPTED, Turns
@@ -37,6 +38,8 @@ class Rebuilder:
         self._seqs = Seqs()
         self._calls = Calls(self.out, notes)
         self._turns = Turns(self.out, notes)
+        self._inbox = Inbox()
+        self._holed = False
         self._retries: dict[str, Json] = {}
         self._rules: dict[str, Callable[[Event], int | None]] = {
             "turn/start": self._turns.turn_start,
@@ -58,6 +61,7 @@ class Rebuilder:
             "compaction/summary": self._shadowing,
             "compaction/prune": self._shadowing,
             "compaction/end": self._compaction_end,
+            SPLICED: self._spliced,
             "llm/retry": self._retry,
             "llm/retry-started": self._retry,
         }
@@ -103,7 +107,10 @@ class Rebuilder:
         )
         self.out.add(Draft(GAP, {"lost": hole.cause}, ignorable=True))
         self.out.notice("[Part of this conversation was lost here. Tools may have run meanwhile.]")
-        self.out.doubt = True
+        self.out.doubt = self._holed = True
+        # What was queued may have been carried out in the hole, and DSH would do it again.
+        for splice in self._inbox.cancellations():
+            self._splice(splice)
 
     def _finish(self) -> None:
         """A turn that a crash left open stays open, since whoever resumes it will close it."""
@@ -249,6 +256,18 @@ class Rebuilder:
         empty = [key for key in ("tools", "adapterDefaults") if not header.get(key)]
         data = event.data | {"header": without(header, "system", *empty)}
         return self._in_turn(Event(event.type, event.seq, event.time, data))
+
+    def _spliced(self, event: Event) -> int:
+        fitted = self._inbox.fitted(event.data)
+        if fitted != event.data and not self._holed:
+            problem = "a change to the queue of input does not fit the queue"
+            self._notes.add("malformed", problem, "cut it down to fit", removed=event.data)
+        return self._splice(fitted)
+
+    def _splice(self, fitted: Json) -> int:
+        seq = self.out.add(Draft(SPLICED, fitted))
+        self._inbox.apply(fitted)
+        return seq
 
     def _turn_named(self, data: Json) -> Json:
         return data | {"turn": self.out.life.turn if self.out.life.in_turn else None}
