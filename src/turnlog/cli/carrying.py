@@ -72,7 +72,8 @@ def export(app: App, id: str, path: str, mask_secrets: bool, force: bool) -> Non
         elif suffix == ".html":
             from turnlog.web.export import export_html
 
-            export_html(store, entry, path, mask_secrets=mask_secrets)
+            # The original, so that the page says if it is damaged.
+            export_html(app.store, app.find(id), path, mask_secrets=mask_secrets)
         else:
             transfer.export_markdown(store, entry, path)
     if app.json:

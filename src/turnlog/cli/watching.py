@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 import sys
-from contextlib import nullcontext, suppress
+from contextlib import suppress
+from logging.handlers import BufferingHandler
 
 import click
 
 from turnlog.cli.app import App, command
-from turnlog.cli.output import plural, print_json, say, working
+from turnlog.cli.output import one_line, plural, print_json, say, warn, working
+from turnlog.errors import TurnlogError
 
 
 @command("serve --port 8642")
@@ -48,10 +51,21 @@ def otel(app: App, id: str, follow: bool, content: bool) -> None:
     """
     from turnlog.integrations.otel import send_spans
 
-    with suppress(KeyboardInterrupt) if follow else nullcontext():
+    # The SDK logs each retry. Its last word is the cause, and joins our one line.
+    logged = BufferingHandler(1000)
+    logging.getLogger("opentelemetry").addHandler(logged)
+    try:
         with working("Sending"):
             count = send_spans(app.store, app.find(id), content=content, follow=follow)
-        if app.json:
-            print_json({"spans": count})
-        else:
-            say(f"Sent {plural(count, 'span')}.")
+    except TurnlogError as error:
+        if not logged.buffer:
+            raise
+        raise TurnlogError(f"{error} ({one_line(logged.buffer[-1].getMessage())})") from None
+    finally:
+        logging.getLogger("opentelemetry").removeHandler(logged)
+    for message in dict.fromkeys(record.getMessage() for record in logged.buffer):
+        warn(message)
+    if app.json:
+        print_json({"spans": count})
+    else:
+        say(f"Sent {plural(count, 'span')}.")

@@ -64,6 +64,7 @@ def _masked(shown: Shown) -> Shown:
     item = shown.item
     masked = structs.replace(
         item,
+        label=mask(item.label),
         text=mask(item.text),
         reasoning=mask(item.reasoning),
         calls=[structs.replace(call, arguments=mask(call.arguments)) for call in item.calls],

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import re
 from datetime import datetime
 from typing import Any
 
-from turnlog.errors import needs_extra
+from turnlog.errors import UsageError, needs_extra
 from turnlog.formats import codec
 from turnlog.formats.names import encode_segment
 from turnlog.log.values import printable
@@ -73,9 +74,14 @@ def duration(milliseconds: float) -> str:
 
 
 def pretty(value: object) -> str:
-    import json
-
     return json.dumps(codec.decode(codec.encode(value)), indent=2, ensure_ascii=False)
+
+
+def href(id: str) -> str:
+    try:
+        return f"/s/{encode_segment(id)}"
+    except UsageError:  # No session can be stored under it, but a header may still name it.
+        return "/s/~"
 
 
 def _finalize(value: object) -> object:
@@ -97,5 +103,5 @@ templates.filters |= {
     "pretty": pretty,
     "thousands": "{:,}".format,
     "digest": lambda id: re.sub("[^a-f0-9]", "", str(id).removeprefix("sha256:"))[:64] or "0",
-    "href": lambda id: f"/s/{encode_segment(id)}",
+    "href": href,
 }

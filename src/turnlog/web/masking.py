@@ -8,21 +8,25 @@ MASK = "[masked]"
 
 _WHOLE = re.compile(
     r"""-----BEGIN[A-Z\ ]{0,30}PRIVATE\ KEY-----(?s:.*?)(?:-----END[A-Z\ ]{0,30}-----|\Z)
-    |(?<![A-Za-z0-9])(?:
+    |(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))(?:  # A call's arguments spell a new line as \n.
         (?:sk|pk|rk)[-_][\w-]{16,} | (?:gh[pousr]|github_pat|hf|npm|pypi|glpat)[-_][\w-]{16,}
         | xox[abeprs]-[\w-]{10,} | (?:AKIA|ASIA)[A-Z0-9]{16} | AIza[\w-]{30,}
         | eyJ[\w-]{8,2000}\.[\w-]{8,}\.[\w-]{8,}
     )""",
     re.VERBOSE | re.ASCII,
 )
+_LABEL = r"""(?:passw(?:or)?d|secret|token|(?:api|access|private)[_-]?key)(?:[_-]\w{1,20})?
+    \\?["']?[ ]{0,3}[:=][ ]{0,3}"""
 _LABELLED = re.compile(
-    r"""( (?:passw(?:or)?d|secret|token|(?:api|access|private)[_-]?key)(?:[_-]\w{1,20})?
-          \\?["']?[ ]{0,3}[:=][ ]{0,3}\\?["']?
-        | (?:bearer|authorization:[ ]basic)[ ] | 密[码钥][:：是][ ]? ) [^\s"'\\,;]{4,}
+    rf"""( {_LABEL} (\\?["']) ) (?:(?!\2).){{4,}}"""
+    rf"""|( {_LABEL}"""
+    r"""| (?:bearer|authorization:[ ]basic)[ ] | 密[码钥][:：是][ ]? ) [^\s"'\\,;]{4,}
     |(://[^\s/:@]{0,200}:) [^\s/@]{1,200}(?=@)""",
     re.VERBOSE | re.IGNORECASE,
 )
 
 
 def mask(text: str) -> str:
-    return _LABELLED.sub(lambda match: (match[1] or match[2]) + MASK, _WHOLE.sub(MASK, text))
+    return _LABELLED.sub(
+        lambda match: (match[1] or match[3] or match[4]) + MASK, _WHOLE.sub(MASK, text)
+    )

@@ -5,8 +5,7 @@ from __future__ import annotations
 import copy
 import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 
 from msgspec import Struct
 
@@ -18,6 +17,8 @@ from turnlog.formats import codec
 from turnlog.formats.dialects import DIALECTS
 from turnlog.log.closers import closers
 from turnlog.log.events import APPEND, ROLES, Event, Row, cited
+from turnlog.log.goal import Goal
+from turnlog.log.header import Header
 from turnlog.log.lifecycle import Call
 from turnlog.log.messages import message_of
 from turnlog.log.spans import Span, Spans
@@ -43,6 +44,8 @@ class Shown(Struct, frozen=True):
     item: Item
     took: int | None = None
     """Milliseconds, for a reply or a tool's result."""
+    stored: bool = True
+    """What closes a crashed turn is not, until the session is resumed."""
 
 
 class Sample(Struct, frozen=True, gc=False):
@@ -61,21 +64,58 @@ class Side(Struct, frozen=True):
     tokens: int
 
 
+class Heading(Struct, frozen=True, kw_only=True):
+    """What stands above each view of a session."""
+
+    header: Header | None
+    title: str | None
+    live: bool
+    damage: str | None = None
+    goal: Goal | None = None
+    unknown: list[Call] = []
+    whole: bool = True
+    """If not, the goal and the unknown calls are left out, since the log's end was not read."""
+
+    @classmethod
+    def of(cls, entry: Entry, state: State, live: bool, damage: str | None = None) -> Heading:
+        return cls(
+            header=entry.header,
+            title=state.title.text,
+            live=live,
+            damage=damage,
+            goal=state.goal.current,
+            unknown=list(state.lifecycle.unknown),
+        )
+
+
 class Outline:
     """Hold `lock` to use it."""
 
     def __init__(self, store: Store, entry: Entry) -> None:
         self.lock = threading.Lock()
-        self.store, self.entry = store, entry
-        self.damage: str | None = None
-        """Why this is what a repair would keep, and not the log itself."""
-        self._scratch = ExitStack()
-        self._db = sqlite3.connect(":memory:")
-        self._restart()
+        self.id, self._origin, self._found = entry.id, store, entry
+        self._held = ExitStack()
+        self._start(store, entry)
 
-    def _restart(self) -> None:
-        self._db.close()
+    def refresh(self) -> None:
+        """Start again if it was closed, or if the log has done anything but grow."""
+        before, self._found = self._found, find(self._origin.backend, self._found.id)
+        now = self._found
+        if (
+            self._closed
+            or (before.header, before.path) != (now.header, now.path)
+            or before.size > now.size
+            or (self.damage and before.revision != now.revision)
+        ):
+            self.close()
+            self._start(self._origin, now)
+
+    def _start(self, store: Store, entry: Entry, damage: str | None = None) -> None:
+        self.store, self.entry, self._closed = store, entry, False
+        self.damage = damage
+        """Why this is what a repair would keep, and not the log itself."""
         self._db = sqlite3.connect("", check_same_thread=False)
+        self._held.callback(self._db.close)
         self._db.executescript(_SCHEMA)
         self.state = State()
         self.count = 0
@@ -86,10 +126,10 @@ class Outline:
         self.samples: list[Sample] = []
         self.attachments: dict[str, Ref] = {}
         self._transcript, self._spans = Transcript(), Spans()
-        self.unknown: list[Call] = []
         self._prompts: list[tuple[int, str]] = []
         self._size = 0
         self._rows = replayed(self.store.backend, self.entry, follow=True, pause=0)
+        self._held.callback(self._rows.close)
 
     def advance(self, items: float = float("inf"), seq: float = float("inf")) -> None:
         """Read until there are so many items, or that seq is passed, or the log ends."""
@@ -101,13 +141,30 @@ class Outline:
                     return self._at_end()
                 self.state = step[1]
                 self._take(step[0])
-        except (CorruptLogError, TurnlogError, UnsupportedFormatError) as error:
+        except TurnlogError as error:
+            self.close()
             if self.damage:
                 raise
-            self.store, id = self._scratch.enter_context(doctor.readable(self.store, self.entry))
-            self.entry, self.damage = find(self.store.backend, id), str(error)
-            self._restart()
+            now = find(self._origin.backend, self.entry.id)
+            if now.revision != self.entry.revision:  # It may be sound, and only rewritten.
+                self._start(self._origin, now)
+            elif isinstance(error, CorruptLogError | UnsupportedFormatError):
+                scratch, id = self._held.enter_context(doctor.readable(self._origin, now))
+                self._start(scratch, find(scratch.backend, id), str(error))
+            else:
+                raise
             self.advance(items, seq)
+
+    def heading(self) -> Heading:
+        if self.at_end:
+            return self._heading
+        return Heading(
+            header=self.entry.header,
+            title=self.state.title.text,
+            live=self.live,
+            damage=self.damage,
+            whole=False,
+        )
 
     def items(self, first: int, count: int) -> list[Shown]:
         rows = self._db.execute(
@@ -136,21 +193,22 @@ class Outline:
         """Without what a fork inherited, as `turnlog usage` counts."""
         header = self.entry.header
         first = DIALECTS[header.version].inherited(header, self.state) if header else 0
-        return [span for span in self.spans if span.seq >= first]
+        streaming = copy.copy(self._spans).unfinished()
+        return [span for span in (*self.spans, *streaming) if span.seq >= first]
 
     def system_prompt(self, seq: int) -> str:
         found = [(at, text) for at, text in self._prompts if at <= seq]
         return found[-1][1] if found else ""
 
     def close(self) -> None:
-        self._rows.close()
-        self._db.close()
-        self._scratch.close()
+        self._closed = True
+        self._held.close()
 
     def _take(self, row: Row) -> None:
         spans = list(self._spans.add(row, self.state))
         self.spans += (span for span in spans if span.kind != "step")
         took = next((max(0, s.end - s.start) for s in spans if s.kind in ("reply", "tool")), None)
+        item = None
         for item in self._transcript.add(row, self.state):
             self._db.execute(
                 "INSERT INTO items VALUES (?, ?, ?, ?)",
@@ -164,9 +222,9 @@ class Outline:
                     ref = Ref.of(block)
                     self.attachments[ref.digest] = ref
         if isinstance(row, Event) and row.type in ROLES and row.type != "system/message":
-            self._take_node(row)
+            self._take_node(row, item if item and item.kind == "result" else item_of(row))
 
-    def _take_node(self, event: Event) -> None:
+    def _take_node(self, event: Event, said: Item) -> None:
         message, place = message_of(event), event.seq
         size = tokens.of_messages([message])
         if event.surface_op != APPEND:
@@ -175,11 +233,7 @@ class Outline:
                 for old_place, old_size in self._db.execute(_HIDE, [event.seq, seq]).fetchall():
                     place, self._size = min(place, old_place), self._size - old_size
         self._size += size
-        item = (
-            codec.encode(item_of(event))
-            if message["content"] or message["role"] == "tool"
-            else None
-        )
+        item = codec.encode(said) if message["content"] or message["role"] == "tool" else None
         self._db.execute(
             "INSERT INTO nodes VALUES (?, ?, NULL, ?, ?)", [event.seq, place, size, item]
         )
@@ -202,37 +256,7 @@ class Outline:
         for event in () if self.live else closers(state):
             state.apply(event)
             items += said.add(event, state)
-        self.tail = [Shown(item) for item in (*items, *said.partial())]
-        self.unknown = list(state.lifecycle.unknown)
-
-
-class Outlines:
-    """The few sessions that were last looked at."""
-
-    def __init__(self, store: Store, kept: int = 6) -> None:
-        self._store = store
-        self._kept = kept
-        self._lock = threading.Lock()
-        self._open: dict[str, tuple[Entry, Outline]] = {}
-
-    @contextmanager
-    def of(self, id: str) -> Iterator[Outline]:
-        entry = find(self._store.backend, id)
-        with self._lock:
-            before, outline = self._open.pop(id, (entry, None))
-            rewritten = before.header != entry.header or before.size > entry.size
-            if (
-                outline is None
-                or rewritten
-                or (outline.damage and before.revision != entry.revision)
-            ):
-                outline = Outline(self._store, entry)
-            self._open[id] = entry, outline
-            while len(self._open) > self._kept:
-                del self._open[next(iter(self._open))]
-        with outline.lock:
-            try:
-                yield outline
-            except TurnlogError:
-                self._open.pop(id, None)  # Its reader has stopped, so the next page starts afresh.
-                raise
+        self.tail = [
+            Shown(item, stored=item.seq < self.state.next_seq) for item in (*items, *said.partial())
+        ]
+        self._heading = Heading.of(self.entry, state, self.live, self.damage)

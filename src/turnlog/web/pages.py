@@ -16,7 +16,7 @@ from turnlog import doctor
 from turnlog.context.parts import media_type_of
 from turnlog.errors import SessionNotFoundError, TurnlogError, UsageError
 from turnlog.formats.names import decode_segment
-from turnlog.log.values import MAX_SAFE_INTEGER
+from turnlog.log.closers import closers
 from turnlog.recall import Recall
 from turnlog.session.reading import find
 from turnlog.session.store import Store
@@ -24,7 +24,8 @@ from turnlog.session.summaries import Summary, summaries
 from turnlog.usage import Totals
 from turnlog.web import charts
 from turnlog.web.markup import templates
-from turnlog.web.outline import Outline, Outlines
+from turnlog.web.outline import Heading, Outline
+from turnlog.web.outlines import Outlines
 
 PAGE = 100
 LISTED = 500
@@ -37,16 +38,21 @@ class Pages:
         self._outlines = Outlines(store)
         self._recall = Recall(store)
 
+    def close(self) -> None:
+        self._outlines.close()
+        self._recall.close()
+
     def routes(self) -> list[Route]:
         paths: dict[str, Callable[[Request], Response]] = {
             "/": self.sessions,
             "/search": self.search,
             "/s/{id}": self.transcript,
             "/s/{id}/more": self.more,
+            "/s/{id}/heading": self.heading,
             "/s/{id}/context": self.context,
             "/s/{id}/charts": self.charts,
             "/s/{id}/files": self.files,
-            "/s/{id}/event/{seq:int}": self.event,
+            "/s/{id}/event/{seq}": self.event,
             "/s/{id}/attachment/{digest}": self.attachment,
         }
         return [Route(path, page) for path, page in paths.items()]
@@ -105,6 +111,24 @@ class Pages:
                 }
             )
 
+    def heading(self, request: Request) -> Response:
+        """How the session stands now. A page that has not read so far asks for it afterwards."""
+        entry = find(self._store.backend, self._id(request))
+        with self._outline(request) as outline:
+            if outline.at_end:
+                outline.advance()
+                return self._page("heading", outline)
+        try:
+            state = self._store.loader.load(entry).state.copy()
+        except TurnlogError:
+            with self._outline(request) as outline:
+                outline.advance()
+                return self._page("heading", outline)
+        live = self._store.backend.is_live(entry)
+        for event in () if live else closers(state):
+            state.apply(event)
+        return page("heading", id=entry.id, heading=Heading.of(entry, state, live))
+
     def context(self, request: Request) -> Response:
         with self._outline(request) as outline:
             outline.advance()
@@ -161,13 +185,13 @@ class Pages:
             )
 
     def event(self, request: Request) -> Response:
-        seq = min(request.path_params["seq"], MAX_SAFE_INTEGER)
+        seq = _whole("seq", request.path_params["seq"])
         with self._outline(request) as outline:
             outline.advance(seq=seq)
             event = next(outline.store.events(outline.entry, seq), None)
             if event is None:
                 raise SessionNotFoundError(
-                    f"seq {seq} is not stored; it is added when the session is resumed"
+                    f"seq {seq} is not stored; what closes a crashed turn is written on resuming"
                 )
             return self._page("event", outline, event=event)
 
@@ -196,7 +220,9 @@ class Pages:
         return self._outlines.of(self._id(request))
 
     def _page(self, name: str, outline: Outline, **values: Any) -> Response:
-        return page(name, view=name, outline=outline, id=outline.entry.id, **values)
+        return page(
+            name, view=name, outline=outline, heading=outline.heading(), id=outline.id, **values
+        )
 
 
 def page(name: str, status: int = 200, **values: Any) -> Response:
@@ -214,6 +240,10 @@ def failure(request: Request, error: Exception) -> Response:
     return page("error", status, message=str(error))
 
 
+def nowhere(request: Request, error: Exception) -> Response:
+    return page("error", 404, message="there is no such page")
+
+
 def _stretch(outline: Outline, first: int) -> dict[str, Any]:
     outline.advance(items=first + PAGE + 1)
     shown = outline.items(first, PAGE)
@@ -229,9 +259,13 @@ def _stretch(outline: Outline, first: int) -> dict[str, Any]:
 
 def _number(request: Request, name: str) -> int | None:
     text = request.query_params.get(name)
-    if text is not None and not (text.isascii() and text.isdecimal() and len(text) < 16):
+    return None if text is None else _whole(name, text)
+
+
+def _whole(name: str, text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 16):
         raise UsageError(f"{name} must be a whole number")
-    return None if text is None else int(text)
+    return int(text)
 
 
 def _as_trees(found: list[Summary]) -> Iterator[tuple[int, Summary, str | None]]:

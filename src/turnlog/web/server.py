@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 import socket
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 
 from turnlog.errors import TurnlogError, UsageError, needs_extra
 from turnlog.session.store import Store
@@ -17,7 +19,26 @@ with needs_extra("web"):
     from starlette.staticfiles import StaticFiles
 
     from turnlog.web.guard import Guard
-    from turnlog.web.pages import Pages, failure
+    from turnlog.web.pages import Pages, failure, nowhere
+
+
+def application(store: Store, token: str, port: int) -> Starlette:
+    pages = Pages(store)
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        yield
+        pages.close()
+
+    return Starlette(
+        routes=[
+            *pages.routes(),
+            Mount("/static", StaticFiles(packages=[("turnlog.web", "static")])),
+        ],
+        middleware=[Middleware(Guard, token=token, port=port)],
+        exception_handlers={TurnlogError: failure, 404: nowhere},
+        lifespan=lifespan,
+    )
 
 
 def serve(store: Store, port: int, ready: Callable[[str], object]) -> None:
@@ -25,22 +46,15 @@ def serve(store: Store, port: int, ready: Callable[[str], object]) -> None:
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
+        cause = os.strerror(error.errno or 0)
         raise UsageError(
-            f"cannot listen on port {port}: {error.strerror}; choose another with --port"
+            f"cannot listen on port {port}: {cause}; choose another with --port"
         ) from None
     with listener:
         token, port = secrets.token_urlsafe(24), listener.getsockname()[1]
-        app = Starlette(
-            routes=[
-                *Pages(store).routes(),
-                Mount("/static", StaticFiles(packages=[("turnlog.web", "static")])),
-            ],
-            middleware=[Middleware(Guard, token=token, port=port)],
-            exception_handlers={TurnlogError: failure},
-        )
         # No access log, which would print the token, and text of a stranger's choosing.
         config = uvicorn.Config(
-            app,
+            application(store, token, port),
             log_level="error",
             access_log=False,
             server_header=False,

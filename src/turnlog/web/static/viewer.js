@@ -5,6 +5,7 @@
 const root = document.documentElement;
 if (localStorage.theme) root.dataset.theme = localStorage.theme;
 
+const STOPPED = "The viewer has stopped, or the session has changed. Reload to go on.";
 const byId = (id) => document.getElementById(id);
 const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
@@ -29,8 +30,31 @@ function onKey(event) {
   } else if (event.key === "j" || event.key === "k") {
     const stops = [...document.querySelectorAll(".stop")];
     const here = stops.indexOf(document.activeElement.closest(".stop"));
-    stops[Math.max(0, here + (event.key === "j" ? 1 : -1))]?.focus();
+    const inView = (stop) => stop.getBoundingClientRect().top > 0;
+    (here < 0 ? stops.find(inView) : stops[here + (event.key === "j" ? 1 : -1)])?.focus();
   }
+}
+
+const get = (address) => fetch(address).then((got) => (got.ok ? got : null), () => null);
+
+async function updateHeading() {
+  const response = await get(byId("heading").dataset.address);
+  if (response) byId("heading").innerHTML = await response.text();
+}
+
+// Reasoning that the reader has unfolded stays so while it streams.
+function replaceTail(html) {
+  const open = byId("tail").querySelector("details[open]");
+  byId("tail").innerHTML = html;
+  if (open) byId("tail").querySelector("details")?.setAttribute("open", "");
+}
+
+// Not every event is in the transcript, so a link to one that is not goes to the next that is.
+function goToEvent() {
+  const seq = /^#e(\d+)$/.exec(location.hash)?.[1];
+  if (!seq || byId(`e${seq}`)) return;
+  const stops = [...document.querySelectorAll(".stop")];
+  (stops.find((stop) => Number(stop.id.slice(1)) >= Number(seq)) ?? stops.at(-1))?.focus();
 }
 
 function slide(slider) {
@@ -44,8 +68,8 @@ function slide(slider) {
       // One request at a time, for wherever the thumb has got to by then.
       while (shown !== slider.value) {
         shown = slider.value;
-        const response = await fetch(`${location.pathname}?part&at=${shown}`);
-        if (response.ok) byId("sides").innerHTML = await response.text();
+        const response = await get(`${location.pathname}?part&at=${shown}`);
+        byId("sides").innerHTML = response ? await response.text() : STOPPED;
       }
       setParameter("at", shown);
     } finally {
@@ -62,20 +86,20 @@ async function follow(items) {
   for (;;) {
     await pause(atEnd ? 500 : 150);
     if (document.hidden || (!atEnd && distanceToEnd() > 2 * innerHeight)) continue;
-    const response = await fetch(`${items.dataset.more}?from=${items.dataset.next}`).catch(() => null);
-    if (!response?.ok) {
+    const response = await get(`${items.dataset.more}?from=${items.dataset.next}`);
+    if (!response) {
       byId("live").hidden = true;
-      byId("end").textContent = "The viewer has stopped, or the session has changed. Reload to go on.";
+      byId("end").textContent = STOPPED;
       return;
     }
     const more = await response.json();
     const keepUp = atEnd && distanceToEnd() < 120;
     const changed = more.items.trim() || (tail !== null && more.tail !== tail);
     items.insertAdjacentHTML("beforeend", more.items.trim());
-    if (more.tail !== tail) byId("tail").innerHTML = tail = more.tail;
+    if (more.tail !== tail) replaceTail((tail = more.tail));
     items.dataset.next = more.next;
     atEnd = more.atEnd;
-    byId("live").hidden = !more.live;
+    if (atEnd && (more.items.trim() || more.live === byId("live").hidden)) await updateHeading();
     if (atEnd) byId("later")?.remove();
     else if (byId("later")) byId("later").search = `?from=${more.next}`;
     if (keepUp && changed) byId("end").scrollIntoView();
@@ -86,6 +110,10 @@ addEventListener("DOMContentLoaded", () => {
   setParameter("token", null); // The cookie has it now, and a bookmark should not.
   byId("theme").addEventListener("click", switchTheme);
   addEventListener("keydown", onKey);
+  if (byId("heading")?.hasAttribute("data-partial")) updateHeading();
   if (byId("at")) slide(byId("at"));
-  if (byId("items")) follow(byId("items"));
+  if (byId("items")) {
+    goToEvent();
+    follow(byId("items"));
+  }
 });
