@@ -16,7 +16,7 @@ from turnlog.formats import codec
 from turnlog.log.faults import Breach
 from turnlog.log.lifecycle import Call, call_of
 from turnlog.log.messages import blocks, text_block
-from turnlog.log.values import Json, as_object, as_text, well_formed
+from turnlog.log.values import Json, as_list, as_object, as_text, is_name, well_formed
 
 _NO_RESULT = {
     "content": [text_block("No result is recorded for this call. It may or may not have run.")],
@@ -55,8 +55,9 @@ def exchanges(history: Iterable[Json]) -> list[Exchange]:
                 ordered.append(Exchange({"role": "user", "content": [lead, *message["content"]]}))
         elif role == "assistant":
             ordered.append(exchange := Exchange(message))
-            if resumed := message["source"].get("resumes"):
-                _show_once(ordered[:-1], resumed)
+            if "resumes" in message["source"]:
+                for id in resumed_ids(message).values():
+                    _show_once(ordered[:-1], id)
             if asked := blocks(message, "tool-call"):
                 waiting = {}
             for call in map(call_of, asked):
@@ -67,17 +68,24 @@ def exchanges(history: Iterable[Json]) -> list[Exchange]:
     return ordered
 
 
-def _show_once(earlier: list[Exchange], id: object) -> None:
+def resumed_ids(message: Json) -> dict[str, str]:
+    """For a reply that advertises calls again: from the id of each to the id that it first had."""
+    first = message["source"].get("resumes")
+    if not first:
+        return {}
+    pairs = zip(blocks(message, "tool-call"), as_list(first) or [first], strict=False)
+    return {as_text(block.get("id")): id for block, id in pairs if is_name(id)}
+
+
+def _show_once(earlier: list[Exchange], id: str) -> None:
     """A call that was paused or cut off is advertised again when it goes on. The last counts."""
     for exchange in reversed(earlier):
-        resumed = (
-            exchange.message["role"] == "assistant"
-            and exchange.message["source"].get("resumes") == id
-        )
-        kept = [] if resumed else [a for a in exchange.calls if a.result.get("toolCallId") != id]
-        if len(kept) < len(exchange.calls):
-            exchange.calls = kept
-            return
+        first = resumed_ids(exchange.message) if exchange.calls else {}
+        for position, answered in enumerate(exchange.calls):
+            name = as_text(answered.result.get("toolCallId"))
+            if first.get(name, name) == id:
+                del exchange.calls[position]
+                return
 
 
 def _acceptable(call: Call, used: set[str]) -> Call:

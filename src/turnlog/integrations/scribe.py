@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from turnlog.context.exchange import resumed_ids
 from turnlog.errors import UsageError, command
 from turnlog.formats.headers import NEWEST
 from turnlog.log.closers import unanswered
 from turnlog.log.events import APPEND, Draft
-from turnlog.log.lifecycle import NOT_STARTED, OUTCOME_UNKNOWN, Lifecycle, Pending, call_of
+from turnlog.log.lifecycle import NOT_STARTED, OUTCOME_UNKNOWN, Call, Lifecycle, Pending, call_of
 from turnlog.log.messages import blocks, new_id, new_message, result_message, text_block
 from turnlog.log.surface import Node
-from turnlog.log.values import Json, snapshot
+from turnlog.log.values import Json, as_object, as_text, snapshot
 from turnlog.session.request import Request
 from turnlog.session.session import Session
 
@@ -107,8 +110,10 @@ class Scribe:
 
     def pause(self, call_id: str, mark: Json) -> None:
         """No call may outlive its step, so one that waits for a human is answered as such."""
+        begun = (before := self.pending(call_id)) and before.started is not None
         if pending := self.start(call_id, {}):
-            text = text_block("This call has not run. It awaits approval.")
+            state = "is paused part of the way" if begun else "has not run"
+            text = text_block(f"This call {state}. It awaits approval.")
             self._result(pending, [text], True, mark, {"error": _PAUSED})
 
     def end_step(self) -> None:
@@ -141,27 +146,39 @@ class Scribe:
                 for draft in self._journal.dialect.withdraw(self._journal.settle(), seqs):
                     self._journal.append(draft)
 
+    def ask_again(self, calls: Sequence[Call], mark: Json) -> None:
+        """Calls that were paused or cut off are advertised anew, under ids that DSH can tell from
+        the first. `resumes` lets a request show the two as one.
+
+        Those that may run side by side go in one reply, since no reply may follow an open call.
+        """
+        ids = {call.id: f"{call.id[:30]}_{new_id()[:8]}" for call in calls}
+        content = [
+            {"type": "tool-call", "id": ids[c.id], "name": c.name, "arguments": c.arguments}
+            for c in calls
+        ]
+        self.reply(content, mark | {"resumes": list(ids) if len(calls) > 1 else calls[0].id})
+        self._resumed |= ids
+
+    def latest(self, call_id: str) -> tuple[Call, Node | None] | None:
+        """The last call on the surface with this id, and its last result, through any resuming."""
+        results: dict[str, Node] = {}
+        for node in reversed(self.nodes):
+            if node.message["role"] == "tool":
+                results[as_text(node.message.get("toolCallId"))] = node
+            elif node.message["role"] == "assistant":
+                first = resumed_ids(node.message)
+                for call in map(call_of, blocks(node.message, "tool-call")):
+                    if call_id in (call.id, first.get(call.id)):
+                        return Call(call_id, call.name, call.arguments), results.get(call.id)
+        return None
+
     def _ask_again(self, call_id: str, mark: Json) -> Pending | None:
-        """A call that was paused or cut off is advertised anew, under an id that DSH can tell
-        from the first. `resumes` lets a request show the two as one."""
-        names, open_since = {call_id}, None
-        for node in self.nodes:
-            message = node.message
-            for block in blocks(message, "tool-call"):
-                if call_id in (block.get("id"), message["source"].get("resumes")):
-                    names.add(block["id"])
-                    open_since = block
-            if message.get("toolCallId") in names and not _is_made_up(node):
-                open_since = None
-        if open_since is None:
+        found = self.latest(call_id)
+        if found is None or (found[1] and not made_up(found[1])):
             return None
-        call, id = call_of(open_since), f"{call_id[:30]}_{new_id()[:8]}"
-        block = {"type": "tool-call", "id": id, "name": call.name, "arguments": call.arguments}
-        if self._resumed:  # Calls that are resumed together share a step, as they did at first.
-            self._replied = False
-        self.reply([block], mark | {"resumes": call_id})
-        self._resumed[call_id] = id
-        return self.life.pending[id]
+        self.ask_again([found[0]], mark)
+        return self.pending(call_id)
 
     def _result(
         self, pending: Pending, content: list[Json], is_error: bool, mark: Json, more: Json
@@ -191,10 +208,7 @@ class Scribe:
         return self._journal.append(Draft(kind, snapshot(data), op, cited))
 
 
-def _is_made_up(node: Node) -> bool:
-    error = (node.rest or {}).get("error")
-    return isinstance(error, dict) and error.get("code") in (
-        _PAUSED["code"],
-        NOT_STARTED,
-        OUTCOME_UNKNOWN,
-    )
+def made_up(node: Node) -> str | None:
+    """The code of a result that no tool gave: the call was paused, not started or cut off."""
+    code = as_text(as_object((node.rest or {}).get("error")).get("code"))
+    return code if code in (_PAUSED["code"], NOT_STARTED, OUTCOME_UNKNOWN) else None

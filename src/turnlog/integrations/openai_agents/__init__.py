@@ -4,6 +4,5 @@ from turnlog.errors import needs_extra
 
 with needs_extra("openai-agents"):
     from turnlog.integrations.openai_agents.hooks import Durable, durable
-    from turnlog.integrations.openai_agents.session import TurnlogSession
 
-__all__ = ["Durable", "TurnlogSession", "durable"]
+__all__ = ["Durable", "durable"]

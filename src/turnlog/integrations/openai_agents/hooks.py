@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from agents import Agent, FunctionTool, ItemHelpers, ModelResponse, RunHooks, SessionSettings
+from agents import (
+    Agent,
+    FunctionTool,
+    ItemHelpers,
+    ModelResponse,
+    RunHooks,
+    SessionSettings,
+    UserError,
+)
+from agents.lifecycle import RunHooksBase
 from openai.types.responses import ResponseFunctionToolCall
 
 from turnlog.compaction import Compactor
@@ -13,7 +22,7 @@ from turnlog.context.intake import usage_of
 from turnlog.errors import UsageError
 from turnlog.integrations.openai_agents.session import TurnlogSession
 from turnlog.log.lifecycle import Call
-from turnlog.log.values import Json
+from turnlog.log.values import Json, snapshot
 from turnlog.session.session import Session
 from turnlog.session.store import Store
 
@@ -23,50 +32,68 @@ class _Hooks(RunHooks[Any]):
 
     def __init__(self, session: TurnlogSession, inner: RunHooks[Any] | None) -> None:
         self._session = session
+        self._record = session.record
         self._inner = inner or RunHooks()
+        for name in dir(RunHooksBase):  # Whatever hooks this release of the SDK has.
+            if name.startswith("on_") and name not in vars(_Hooks):
+                setattr(self, name, getattr(self._inner, name))
 
     async def on_llm_start(
         self, context: Any, agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
     ) -> None:
+        await self._session.claim(context)
         await self._inner.on_llm_start(context, agent, system_prompt, input_items)
-        tools = [
-            {
-                "name": tool.name,
-                "description": tool.description,
-                "parameters": tool.params_json_schema,
-            }
-            for tool in agent.tools
-            if isinstance(tool, FunctionTool)
-        ]
+        tools = [_schema(tool) for tool in agent.tools if isinstance(tool, FunctionTool)]
         model = getattr(agent.model, "model", agent.model)
         name = model if isinstance(model, str) and model else "default"
-        await self._session.before_model(name, system_prompt or "", tools, input_items)
+        self._record.before_model(name, system_prompt or "", tools)
+        await self._session.fit(input_items)
+        await self._session.log.aflush()
 
     async def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
-        self._session.after_model(response.to_input_items(), _usage(response))
+        await self._session.claim(context)
+        self._record.after_model(snapshot(response.to_input_items(), "the reply"), _usage(response))
         await self._inner.on_llm_end(context, agent, response)
 
     async def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
+        await self._session.claim(context)
         await self._inner.on_tool_start(context, agent, tool)
-        await self._session.before_tool(getattr(context, "tool_call_id", None))
+        id = getattr(context, "tool_call_id", None)
+        self._record.before_tool(Call(id, tool.name, context.tool_arguments) if id else None)
+        await self._session.log.aflush()
 
     async def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: object) -> None:
-        if isinstance(tool, FunctionTool) and (call_id := getattr(context, "tool_call_id", None)):
-            call = ResponseFunctionToolCall(
-                type="function_call", call_id=call_id, name=tool.name, arguments=""
-            )
-            self._session.after_tool(ItemHelpers.tool_call_output_item(call, result))
+        await self._session.claim(context)
+        if isinstance(tool, FunctionTool):
+            self._record.after_tool(snapshot(_output(context, tool, result), "the result"))
+            await self._session.log.aflush()  # The SDK itself waits for the slowest tool.
         await self._inner.on_tool_end(context, agent, tool, result)
 
-    async def on_agent_start(self, context: Any, agent: Agent[Any]) -> None:
-        await self._inner.on_agent_start(context, agent)
-
     async def on_agent_end(self, context: Any, agent: Agent[Any], output: Any) -> None:
-        await self._session.after_run()
+        await self._session.claim(context)
+        self._record.after_agent()
         await self._inner.on_agent_end(context, agent, output)
 
-    async def on_handoff(self, context: Any, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
-        await self._inner.on_handoff(context, from_agent, to_agent)
+
+def _schema(tool: FunctionTool) -> Json:
+    try:
+        parameters = snapshot(tool.params_json_schema)
+    except UsageError:  # A bound such as 2**63 is no reason to stop a run.
+        parameters = None
+    return {"name": tool.name, "description": tool.description, "parameters": parameters}
+
+
+def _output(context: Any, tool: FunctionTool, result: object) -> object:
+    """The item that the SDK will make of this result. If it makes another, that one is kept."""
+    call = context.tool_call or ResponseFunctionToolCall(
+        type="function_call", call_id=context.tool_call_id, name=tool.name, arguments=""
+    )
+    try:
+        return ItemHelpers.tool_call_output_item(
+            call, result, output_json_schema=tool.output_json_schema
+        )
+    except (UserError, ValueError):  # An error's text need not follow the tool's schema.
+        return ItemHelpers.tool_call_output_item(call, result)
 
 
 def _usage(response: ModelResponse) -> Json:
@@ -98,7 +125,7 @@ class Durable(Mapping[str, Any]):
     @property
     def unknown_calls(self) -> list[Call]:
         """Calls that a crash cut off. The model is told, and your program can check too."""
-        return self.session.log.unknown_calls
+        return self.session.record.unknown_calls()
 
     def __getitem__(self, name: str) -> Any:
         if not self._arguments:
@@ -119,11 +146,11 @@ class Durable(Mapping[str, Any]):
 
     def __exit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
         with self.session.log:
-            self.session.finish(error)
+            self.session.record.finish(error)
 
     async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
         async with self.session.log:
-            self.session.finish(error)
+            self.session.record.finish(error)
 
     def _hold(self, log: Session) -> Self:
         session = TurnlogSession(log, **self._options)
@@ -139,5 +166,9 @@ def durable(
     compactor: Compactor | None = None,
     session_settings: SessionSettings | None = None,
 ) -> Durable:
-    """The `session` and `hooks` for a run. A `compactor` makes room before each run."""
+    """The `session` and `hooks` for a run. A `compactor` keeps requests inside its window."""
+    if not isinstance(store, Store):
+        raise UsageError("durable takes a store and then an id: `durable(turnlog.open(...), id)`")
+    if not (hooks is None or isinstance(hooks, RunHooksBase)):
+        raise UsageError(f"hooks must be RunHooks, not {type(hooks).__name__}")
     return Durable(store, id, hooks, compactor=compactor, session_settings=session_settings)

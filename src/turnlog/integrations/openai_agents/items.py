@@ -10,60 +10,75 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
+from turnlog.context.exchange import resumed_ids
 from turnlog.formats import codec
 from turnlog.log.lifecycle import call_of
 from turnlog.log.messages import blocks, text_of
 from turnlog.log.surface import Node
-from turnlog.log.values import Json, as_list, as_object, as_text, is_count, well_formed
+from turnlog.log.values import Json, as_list, as_object, as_text, is_count, well_formed, without
 
 ITEMS = "agentsItems"
 EARLY = "agentsEarly"
-"""Marks a result that a hook logged as its tool ended, and so perhaps ahead of earlier calls'."""
+"""Marks what a hook logged before the SDK added it. Such results are logged as their tools end,
+and are read back in the order of their calls."""
+BEFORE = "agentsBefore"
+"""On a result that the SDK put ahead of an early one: the call id of that one."""
 
 NO_ITEMS: Json = {ITEMS: []}
 
 _BLOCK, _LITERAL = "$block", "$literal"
+_SAID = ("text", "content", "output", "arguments", "input", "refusal", "stdout", "stderr")
+
+_Calls = dict[str, tuple[int, Json]]
+"""By the id in the log: the place of each call among the calls, and its item."""
+
+
+def id_of(item: Json) -> str:
+    return as_text(item.get("call_id"))
 
 
 def kind_of(item: Json) -> str:
     kind, role = as_text(item.get("type")), item.get("role")
-    if kind.endswith("_output") and as_text(item.get("call_id")):
+    if kind.endswith("_output") and id_of(item):
         return "result"
     if role == "assistant" or kind == "reasoning" or kind.endswith("_call"):
         return "reply"
     return "user" if role == "user" else "context"
 
 
-def key_of(item: Json) -> object:
-    """The same for an item that a hook saw, and for the SDK's own copy of it later."""
-    name = item.get("call_id") or (item.get("id") if kind_of(item) == "reply" else None)
-    return (
-        (item.get("type"), name)
-        if name
-        else (item.get("type") or "message", item.get("role"), _texts(item))
-    )
+def open_calls(items: Sequence[Json]) -> list[Json]:
+    """The calls that these items do not answer themselves, as a hosted tool's do."""
+    answered = {id_of(item) for item in items if kind_of(item) == "result"}
+    return [
+        item
+        for item in items
+        if as_text(item.get("type")).endswith("_call") and id_of(item) not in {"", *answered}
+    ]
+
+
+def comparable(item: Json) -> Json:
+    """The SDK may drop a reasoning item's id as it adds it, and then does so on reading too."""
+    return without(item, "id") if item.get("type") == "reasoning" else item
 
 
 def content_of(items: Sequence[Json]) -> list[Json]:
     content: list[Json] = []
+    calls = open_calls(items)
     for item in items:
         kind = as_text(item.get("type"))
-        if kind.endswith("_call") and as_text(item.get("call_id")):
-            arguments = item.get("arguments", item.get("input", item.get("action", {})))
+        if item in calls:
+            given = (
+                item[key] for key in ("arguments", "input", "action", "operation") if key in item
+            )
+            arguments: object = next(given, {})
             text = arguments if isinstance(arguments, str) else codec.encode(arguments).decode()
+            name = as_text(item.get("name")) or kind
             content.append(
-                {
-                    "type": "tool-call",
-                    "id": item["call_id"],
-                    "name": as_text(item.get("name")) or kind,
-                    "arguments": text,
-                }
+                {"type": "tool-call", "id": id_of(item), "name": name, "arguments": text}
             )
         else:
-            content += [
-                {"type": "reasoning" if kind == "reasoning" else "text", "text": text}
-                for text in _texts(item)
-            ]
+            block = "reasoning" if kind == "reasoning" else "text"
+            content += [{"type": block, "text": text} for text in _texts(item)]
     return content
 
 
@@ -76,64 +91,66 @@ def mark_of(items: Sequence[Json], content: list[Json]) -> Json:
             return {_LITERAL: inner} if _BLOCK in value or _LITERAL in value else inner
         if isinstance(value, list):
             return [hollow(member, key) for member in value]
-        said = key in ("text", "content", "output", "arguments", "input", "refusal")
-        return (
-            {_BLOCK: numbers[value]}
-            if said and isinstance(value, str) and value in numbers
-            else value
-        )
+        said = key in _SAID and isinstance(value, str) and value in numbers
+        return {_BLOCK: numbers[value]} if said else value
 
     return {ITEMS: [hollow(item, "") for item in items]}
 
 
 def items_of(nodes: Sequence[Node]) -> list[tuple[int, Json]]:
     """Every item, with the position of its message."""
-    found: list[tuple[int, Json]] = []
-    calls: dict[str, tuple[int, Json]] = {}
-    for is_result, group in groupby(
-        enumerate(nodes), lambda pair: pair[1].message["role"] == "tool"
-    ):
-        members = list(group)
+    found: dict[int, list[Json]] = {}
+    calls: _Calls = {}
+    stand_ins: dict[int, int] = {}
+    """For a call's place, the position of the result that stands in until the call goes on."""
+    for is_result, group in groupby(enumerate(nodes), lambda n: n[1].message["role"] == "tool"):
+        members = [(position, node.message) for position, node in group]
         if is_result:
-            members.sort(key=lambda pair: _call_order(pair[1].message, calls))
-        for position, node in members:
-            items = _items(node.message, calls)
-            found += [(position, item) for item in items]
-            resumes = node.message["source"].get("resumes")
-            named = {item.get("call_id"): item for item in items}
-            for block in blocks(node.message, "tool-call"):
-                first = (
-                    calls.get(as_text(resumes), (0, {}))[1]
-                    if resumes
-                    else named.get(block.get("id"), {})
-                )
-                calls[as_text(block.get("id"))] = len(calls), first
-    return found
+            members.sort(key=lambda member: _order(member[1], calls))
+        for position, message in members:
+            found[position] = _items(message, calls)
+            if is_result and ITEMS not in message["source"]:
+                stand_ins[_call(message.get("toolCallId"), calls)[0]] = position
+            elif message["role"] == "assistant":
+                named = {id_of(item): item for item in open_calls(found[position])}
+                first = resumed_ids(message)
+                for index, call in enumerate(map(call_of, blocks(message, "tool-call"))):
+                    if first.get(call.id) in calls:
+                        calls[call.id] = calls[first[call.id]]
+                        found.pop(stand_ins.pop(calls[call.id][0], -1), None)
+                    else:
+                        calls[call.id] = (position << 20) + index, named.get(call.id, {})
+    return [(position, item) for position, items in found.items() for item in items]
 
 
-def _call_order(message: Json, calls: dict[str, tuple[int, Json]]) -> float:
-    early = message["source"].get(EARLY)
-    return calls.get(as_text(message.get("toolCallId")), (0, {}))[0] if early else float("inf")
+def _call(id: object, calls: _Calls) -> tuple[int, Json]:
+    return calls.get(as_text(id), (-1, {}))
 
 
-def _items(message: Json, calls: dict[str, tuple[int, Json]]) -> list[Json]:
+def _order(result: Json, calls: _Calls) -> float:
+    source = result["source"]
+    if source.get(EARLY):
+        return _call(result.get("toolCallId"), calls)[0]
+    return _call(source[BEFORE], calls)[0] - 0.5 if BEFORE in source else float("inf")
+
+
+def _items(message: Json, calls: _Calls) -> list[Json]:
     if type(stored := message["source"].get(ITEMS)) is list:
-        return [as_object(_filled(item, message["content"])) for item in stored]
+        filled = (_filled(item, message["content"]) for item in stored)
+        return [item for item in filled if type(item) is dict]
     # Not the SDK's own: a summary, the result of a call that a crash cut off, or DSH's work.
     role, text = message["role"], well_formed(text_of(message))
     if role == "tool":
-        call = calls.get(as_text(message.get("toolCallId")), (0, {}))[1]
-        answer = {"type": "function_call_output", "call_id": call.get("call_id"), "output": text}
-        return [answer] if call.get("type") == "function_call" else []
+        call = _call(message.get("toolCallId"), calls)[1]
+        if call.get("type") in ("function_call", "custom_tool_call"):
+            return [{"type": f"{call['type']}_output", "call_id": id_of(call), "output": text}]
+        # Other outputs cannot hold plain text, and the SDK hides a call that has none.
+        about = (f"{b['name']} {b['arguments']}" for b in content_of([call]) if "name" in b)
+        return [{"role": "user", "content": f"[About the call {what}]\n{text}"} for what in about]
     said = [{"role": "assistant" if role == "assistant" else "user", "content": text}]
     asked = [
-        {
-            "type": "function_call",
-            "call_id": call.id,
-            "name": call.name,
-            "arguments": call.arguments,
-        }
-        for call in map(call_of, blocks(message, "tool-call"))
+        {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments}
+        for c in map(call_of, blocks(message, "tool-call"))
     ]
     return (said if text and role != "system" else []) + asked
 
@@ -165,4 +182,4 @@ def _texts(item: Json) -> list[str]:
     if isinstance(said, str):
         return [said]
     parts = map(as_object, as_list(item.get("summary")) + as_list(said))
-    return [text for part in parts if (text := as_text(part.get("text", part.get("refusal"))))]
+    return [text for part in parts for key in _SAID if (text := as_text(part.get(key)))]
