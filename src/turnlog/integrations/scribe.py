@@ -138,11 +138,11 @@ class Scribe:
                 },
             )
 
-    def withdraw(self, position: int) -> None:
-        """Take back the surface from this position on."""
+    def withdraw(self, position: int, stop: int | None = None) -> None:
+        """Take back the surface from this position on, to its end or to just before `stop`."""
         self.end_step()
         with self._journal.lock:
-            if seqs := [node.seq for node in self.nodes[position:]]:
+            if seqs := [node.seq for node in self.nodes[position:stop]]:
                 for draft in self._journal.dialect.withdraw(self._journal.settle(), seqs):
                     self._journal.append(draft)
 

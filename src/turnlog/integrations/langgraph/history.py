@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import msgspec
+from langgraph.checkpoint.serde.base import SerializerProtocol
 from msgspec import Struct
 
 from turnlog.errors import CorruptLogError
@@ -19,6 +22,8 @@ CHECKPOINT = "plugin:turnlog/langgraph/checkpoint"
 WRITES = "plugin:turnlog/langgraph/writes"
 MIRRORED = "graphKey"
 """In the source of a message that mirrors one in the graph's state."""
+COUNTED = "graphId"
+"""In the source of a reply that has usage, so that a copy of it is not counted again."""
 
 Version = str | int | float
 
@@ -64,8 +69,8 @@ class History:
         self.latest: dict[str, str] = {}
         self.channels: dict[tuple[str, str, Version], Held | None] = {}
         self.writes: dict[tuple[str, str], dict[tuple[str, int], tuple[str, str, Held]]] = {}
-        self.last_list: dict[str, int] = {}
-        """For each channel, the list that the next one most likely grew from."""
+        self.counted: set[str] = set()
+        self._last_lists: dict[str, dict[str, int]] = {}
         self.next_seq = 0
         self._bookmark: Bookmark | None = None
 
@@ -98,16 +103,43 @@ class History:
             ) from None
         self.next_seq = event.seq + 1
 
+    def lists_near(self, ns: str) -> dict[str, int]:
+        """Each channel's latest list. A subgraph begins with copies of those above it."""
+        names, near = ns.split("|"), {}
+        for depth in range(len(names) + 1):
+            near.update(self._last_lists.get("|".join(names[:depth]), {}))
+        return near
+
+    def writes_at(self, ns: str, id: str) -> list[tuple[str, str, Held]]:
+        """Task, channel and value, in the order that LangGraph applies them."""
+        writes = self.writes.get((ns, id), {})
+        order = sorted(writes, key=lambda key: (writes[key][0], *key))
+        return [(key[0], *writes[key][1:]) for key in order]
+
+    def load(self, serde: SerializerProtocol, held: Held) -> Any:
+        numbers = self.values.members(held.number) if held.is_list else [held.number]
+        try:
+            stored = list(map(self.values.value, numbers))
+        except KeyError as error:
+            raise CorruptLogError(self.id, "a checkpoint", f"it cites {error!r:.100}") from None
+        values = list(map(serde.loads_typed, stored))
+        return values if held.is_list else values[0]
+
     def learn(self, message: Json) -> None:
+        self.counted.add(as_text(message["source"].get(COUNTED)))
         for position, block in enumerate(message["content"]):
             self.values.learn((message["id"][:13], position), as_text(as_object(block).get("text")))
 
     def _saved(self, saved: Saved) -> None:
         self.values.define(saved.values, saved.lists)
+        self.values.require(saved.checkpoint)
+        self.values.require(saved.metadata)
         for channel, version, held in saved.channels:
             self.channels[saved.ns, channel, version] = held
-            if held and held.is_list:
-                self.last_list[channel] = held.number
+            if held:
+                self.values.require(held.number, held.is_list)
+                if held.is_list:
+                    self._last_lists.setdefault(saved.ns, {})[channel] = held.number
         saved.values, saved.lists = [], []
         self.checkpoints.setdefault(saved.ns, {})[saved.id] = saved
         self.latest[saved.ns] = max(saved.id, self.latest.get(saved.ns, ""))
@@ -116,6 +148,7 @@ class History:
         self.values.define(written.values, written.lists)
         pending = self.writes.setdefault((written.ns, written.checkpoint), {})
         for index, channel, held in written.writes:
+            self.values.require(held.number, held.is_list)
             # Special writes, such as an error, replace the last. Others count once.
             if index < 0 or (written.task, index) not in pending:
                 pending[written.task, index] = written.path, channel, held

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
 from typing import Any
 
 import msgspec
@@ -11,20 +10,22 @@ from langchain_core.messages import (
     AIMessage,
     BaseMessage,
     HumanMessage,
-    RemoveMessage,
     ToolMessage,
     convert_to_messages,
 )
 from msgspec import Struct
 
 from turnlog.formats import codec
-from turnlog.integrations.langgraph.history import MIRRORED, History
+from turnlog.integrations.langgraph.history import COUNTED, MIRRORED, History
 from turnlog.integrations.scribe import Scribe
 from turnlog.log.lifecycle import Call, call_of
-from turnlog.log.messages import blocks, text_block
+from turnlog.log.messages import blocks, new_id, text_block
 from turnlog.log.surface import Node
 from turnlog.log.values import Json, as_count, as_object, as_text
 from turnlog.storage.attachments import digest
+
+Line = tuple[str | None, str, Any]
+"""A message of the state: its id, its key, and itself in any form that LangChain takes."""
 
 
 class Said(Struct, frozen=True):
@@ -37,15 +38,9 @@ class Said(Struct, frozen=True):
 
 def messages_in(value: Any) -> list[BaseMessage]:
     try:
-        found = convert_to_messages(value if isinstance(value, list) else [value])
-    except (
-        ValueError,
-        TypeError,
-        KeyError,
-        NotImplementedError,
-    ):  # The channel holds something else.
-        return []
-    return [message for message in found if not isinstance(message, RemoveMessage)]
+        return convert_to_messages(value if isinstance(value, list) else [value])
+    except (ValueError, TypeError, KeyError, AttributeError, NotImplementedError):
+        return []  # The channel holds something else.
 
 
 def said_by(message: BaseMessage) -> Said:
@@ -87,38 +82,38 @@ class Mirror:
         self._scribe = scribe
         self._history = history
 
-    def shown(self) -> list[tuple[str, int]]:
-        found = (
-            (node.message["source"].get(MIRRORED), n) for n, node in enumerate(self._scribe.nodes)
-        )
-        return [(key, position) for key, position in found if isinstance(key, str) and key]
-
-    def match(self, keys: list[str], messages: Sequence[BaseMessage]) -> None:
-        """Withdraw from the first difference on, and add the rest."""
-        shown = self.shown()
-        have = [key for key, _ in shown]
-        same = next(
-            (n for n, (a, b) in enumerate(zip(have, keys, strict=False)) if a != b),
-            min(len(have), len(keys)),
-        )
-        missing = list(range(same, len(keys)))
-        for key in have[same:]:
-            # Parallel tools are mirrored as they end, which need not be the order of the state.
-            results = takewhile(lambda n: keys[n][0] == "t", missing)
-            found = next(
-                (n for n in results if keys[n] == key),
-                missing[0] if missing and keys[missing[0]] == key else None,
-            )
-            if found is None:
-                while same and have[same][0] == "t":  # A call goes with its results.
-                    same -= 1
-                self._scribe.withdraw(shown[same][1])
-                missing = list(range(same, len(keys)))
+    def match(self, lines: Sequence[Line]) -> None:
+        """Withdraw what the state no longer has, and add what is new."""
+        keys = [line[1] for line in lines]
+        while True:
+            have, positions = self._shown()
+            if have == keys[: len(have)]:
+                missing = list(range(len(have), len(keys)))
                 break
-            missing.remove(found)
-        self.add(said_by(messages[n]) for n in missing)
+            old, new = _exchanges(have), _exchanges(keys)
+            same = _in_common(old, new)
+            if same == len(old):
+                missing = [n for exchange in new[same:] for n in exchange.values()]
+                break
+            if same == len(old) - 1 and same < len(new) and _begins(new[same], old[same]):
+                missing = [n for key, n in new[same].items() if key not in old[same]]
+                missing += [n for exchange in new[same + 1 :] for n in exchange.values()]
+                break
+            # If a stretch was only removed, as by trimming, what follows it can stay.
+            kept = (n for n in range(same + 1, len(old)) if _in_common(old[n:], new[same:]))
+            start, stop = (
+                None if n is None else positions[min(old[n].values())]
+                for n in (same, next(kept, None))
+            )
+            self._scribe.withdraw(start or 0, stop)
+        self._add(said_by(message) for n in missing for message in messages_in([lines[n][2]]))
 
-    def add(self, news: Iterable[Said]) -> None:
+    def _shown(self) -> tuple[list[str], list[int]]:
+        keys = [node.message["source"].get(MIRRORED) for node in self._scribe.nodes]
+        positions = [n for n, key in enumerate(keys) if key and isinstance(key, str)]
+        return [keys[n] for n in positions], positions
+
+    def _add(self, news: Iterable[Said]) -> None:
         scribe = self._scribe
         for said in news:
             message, mark = said.message, {MIRRORED: said.key}
@@ -127,7 +122,9 @@ class Mirror:
                     message.response_metadata.get("model_name")
                     or message.response_metadata.get("model")
                 )
-                scribe.reply(said.content, mark, model, _usage(message))
+                id = message.id or new_id()
+                usage = None if id in self._history.counted else _usage(message)
+                scribe.reply(said.content, mark | ({COUNTED: id} if usage else {}), model, usage)
             elif isinstance(message, ToolMessage):
                 scribe.answer(
                     message.tool_call_id, said.content, message.status == "error", mark, {}
@@ -142,6 +139,34 @@ class Mirror:
                 scribe.start(call_id, {})
 
 
+_Exchange = dict[tuple[str, int], int]
+
+
+def _exchanges(keys: list[str]) -> list[_Exchange]:
+    """Each message with the results that follow it, from key and repetition to position.
+
+    Parallel tools are mirrored as they end, which need not be the order of the state.
+    """
+    exchanges: list[_Exchange] = []
+    for position, key in enumerate(keys):
+        if not (exchanges and key[0] == "t"):
+            exchanges.append({})
+        repeats = 0
+        while (key, repeats) in exchanges[-1]:
+            repeats += 1
+        exchanges[-1][key, repeats] = position
+    return exchanges
+
+
+def _in_common(old: list[_Exchange], new: list[_Exchange]) -> int:
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((n for n, (a, b) in pairs if a.keys() != b.keys()), min(len(old), len(new)))
+
+
+def _begins(whole: _Exchange, part: _Exchange) -> bool:
+    return next(iter(whole)) == next(iter(part)) and part.keys() <= whole.keys()
+
+
 def unanswered_calls(nodes: Sequence[Node]) -> list[Call]:
     """Those of the graph's last reply for which the graph has no result."""
     calls: dict[str, Call] = {}
@@ -154,6 +179,17 @@ def unanswered_calls(nodes: Sequence[Node]) -> list[Call]:
             calls = asked
         elif MIRRORED in message["source"]:
             calls.pop(aliases.get(id := as_text(message.get("toolCallId")), id), None)
+    return list(calls.values())
+
+
+def unanswered_in(messages: Iterable[BaseMessage]) -> list[Call]:
+    calls: dict[str, Call] = {}
+    for message in messages:
+        if isinstance(message, AIMessage):
+            asked = map(call_of, blocks({"content": said_by(message).content}, "tool-call"))
+            calls = {call.id: call for call in asked}
+        elif isinstance(message, ToolMessage):
+            calls.pop(message.tool_call_id, None)
     return list(calls.values())
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 import builtins
 import os
 import threading
+import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import groupby, islice
-from typing import Any
+from itertools import islice
+from typing import Any, Literal
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -22,12 +24,14 @@ from langgraph.checkpoint.base import (
     get_checkpoint_metadata,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from turnlog import transfer
-from turnlog.errors import SessionNotFoundError, TurnlogError
-from turnlog.integrations.langgraph.history import Held, History, Saved
-from turnlog.integrations.langgraph.mirror import unanswered_calls
+from turnlog.errors import SessionLockedError, TurnlogError, UsageError
+from turnlog.integrations.langgraph import copying, reading
+from turnlog.integrations.langgraph.reading import config_of
+from turnlog.integrations.langgraph.runs import Run
 from turnlog.integrations.langgraph.thread import Thread
 from turnlog.log.header import is_reserved
 from turnlog.log.lifecycle import Call
@@ -35,13 +39,15 @@ from turnlog.session.store import Store
 from turnlog.session.workers import warn
 
 _THREADS_KEPT = 64
+_RETRY_SECONDS = 0.02
 
 
 class TurnlogSaver(BaseCheckpointSaver[str]):
     """Each thread is the session of that id.
 
     `messages_key` is the channel that the session's messages mirror, or None for no mirror. The
-    default serialiser revives only LangGraph's own safe types, and never unpickles.
+    default serialiser revives only LangGraph's own safe types, and never unpickles. A run waits
+    up to `wait` seconds for another on its thread to end, and then raises `SessionLockedError`.
     """
 
     def __init__(
@@ -50,25 +56,30 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         *,
         serde: SerializerProtocol | None = None,
         messages_key: str | None = "messages",
+        wait: float = 2.0,
     ) -> None:
+        if not isinstance(store, Store):
+            raise UsageError(f"pass a store, from `turnlog.open(location)`, not {store!r:.60}")
+        if messages_key and isinstance(serde, EncryptedSerializer):
+            raise UsageError(
+                "the session's messages would show in plain text what `serde` encrypts; "
+                "pass messages_key=None"
+            )
         super().__init__(serde=serde or JsonPlusSerializer(allowed_msgpack_modules=None))
         self._store = store
         self._messages_key = messages_key
+        self._wait = wait
         self._lock = threading.Lock()
         self._threads: dict[str, Thread] = {}
         self._users: dict[str, int] = {}
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        ns, id = config["configurable"].get("checkpoint_ns", ""), get_checkpoint_id(config)
-        with self._thread(config["configurable"]["thread_id"]) as thread:
-            history = thread.refresh()
-            saved = history.checkpoints.get(ns, {}).get(id or history.latest.get(ns, ""))
-            if saved and id and not ns:
-                thread.addressed.add(id)
-            found = (
-                self._tuple(history, config["configurable"]["thread_id"], saved) if saved else None
-            )
-        return found._replace(config=config) if found and id else found
+        if run := Run.calling(config):
+            run.on_end(partial(self._end, config, run))
+        deadline = time.monotonic() + self._wait
+        while (found := self._get(config, run, deadline)) is False:
+            time.sleep(_RETRY_SECONDS)
+        return found
 
     def list(
         self,
@@ -90,13 +101,13 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return self._put(
-            config,
-            checkpoint,
-            get_checkpoint_metadata(config, metadata),
-            new_versions,
-            checked=True,
-        )
+        thread_id = config["configurable"]["thread_id"]
+        ns, parent = config["configurable"].get("checkpoint_ns", ""), get_checkpoint_id(config)
+        metadata = get_checkpoint_metadata(config, metadata)
+        with self._thread(thread_id) as thread:
+            thread.admit(config)
+            thread.put(self.serde, ns, parent, checkpoint, metadata, new_versions, checked=True)
+        return config_of(thread_id, ns, checkpoint["id"])
 
     def put_writes(
         self,
@@ -107,6 +118,7 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
     ) -> None:
         where = config["configurable"]
         with self._thread(where["thread_id"]) as thread:
+            thread.admit(config)
             thread.put_writes(
                 self.serde,
                 where.get("checkpoint_ns", ""),
@@ -118,7 +130,9 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
 
     def delete_thread(self, thread_id: str) -> None:
         with self._thread(thread_id) as thread:
+            thread.require_idle()
             thread.release()
+            thread.forget(str(thread_id))
             if entry := self._store.stat(str(thread_id)):
                 transfer.remove(self._store, entry)
 
@@ -130,54 +144,28 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
 
     def in_flight(self, thread_id: str) -> builtins.list[Call]:
         """Tool calls with no result yet. After a crash, each may or may not have had its effect."""
-        try:
-            return unanswered_calls(self._store.inspect(str(thread_id)).snapshot().surface.nodes)
-        except SessionNotFoundError:
-            return []
-
-    def release(self, thread_id: str) -> None:
-        """Let other processes at a thread whose run stopped with no sign that a saver can see."""
+        if not self._messages_key:
+            raise UsageError("calls are found among the messages, so `messages_key` cannot be None")
         with self._thread(thread_id) as thread:
-            thread.release("blocked")
+            return reading.in_flight(self._store, thread.refresh(), self.serde, self._messages_key)
 
     def copy_from(self, other: BaseCheckpointSaver[Any], thread_id: str) -> int:
         """Bring a thread over from another saver, and return how many checkpoints were new."""
-        named: RunnableConfig = {"configurable": {"thread_id": thread_id}}
-        places = [found.config for found in other.list(named)]
-        count = 0
-        for place in sorted(places, key=lambda place: place["configurable"]["checkpoint_id"]):
-            if (found := other.get_tuple(place)) is None:
-                continue
-            ns, versions = (
-                place["configurable"].get("checkpoint_ns", ""),
-                found.checkpoint["channel_versions"],
-            )
-            with self._thread(thread_id) as thread:
-                history = thread.refresh()
-                changed = {
-                    name: v for name, v in versions.items() if (ns, name, v) not in history.channels
-                }
-                is_new = found.checkpoint["id"] not in history.checkpoints.get(ns, {})
-            if is_new:
-                self._put(
-                    found.parent_config or _config(thread_id, ns, None),
-                    found.checkpoint,
-                    found.metadata,
-                    changed,
-                    checked=False,
-                )
-                count += 1
-            for task, writes in (
-                groupby(found.pending_writes or (), lambda write: write[0]) if is_new else ()
-            ):
-                self.put_writes(place, [(channel, value) for _, channel, value in writes], task)
-        self.release(thread_id)
-        return count
+        with self._thread(thread_id) as thread:
+            thread.require_idle()
+            with thread.holding():
+                return copying.copy(other, thread, self.serde)
 
     # The same, off the event loop
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._store.workers.run(partial(self.get_tuple, config))
+        work = self._store.workers.run
+        if run := Run.calling(config):
+            run.on_async_end(lambda reason: work(partial(self._end, config, run, reason)))
+        deadline = time.monotonic() + self._wait
+        while (found := await work(partial(self._get, config, run, deadline))) is False:
+            await asyncio.sleep(_RETRY_SECONDS)
+        return found
 
     async def alist(
         self,
@@ -214,23 +202,36 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
     async def adelete_thread(self, thread_id: str) -> None:
         await self._store.workers.run(partial(self.delete_thread, thread_id))
 
-    def _put(
-        self,
-        config: RunnableConfig,
-        checkpoint: Checkpoint,
-        metadata: CheckpointMetadata,
-        versions: ChannelVersions,
-        checked: bool,
-    ) -> RunnableConfig:
-        thread_id, ns = (
-            config["configurable"]["thread_id"],
-            config["configurable"].get("checkpoint_ns", ""),
-        )
+    def _get(
+        self, config: RunnableConfig, run: Run | None, deadline: float
+    ) -> CheckpointTuple | Literal[False] | None:
+        """False if the run has to wait for its turn."""
+        thread_id, id = config["configurable"]["thread_id"], get_checkpoint_id(config)
+        ns = config["configurable"].get("checkpoint_ns", "")
         with self._thread(thread_id) as thread:
-            thread.put(
-                self.serde, ns, get_checkpoint_id(config), checkpoint, metadata, versions, checked
-            )
-        return _config(thread_id, ns, checkpoint["id"])
+            if run and not (thread.run and thread.run.is_same(run)):
+                is_late = time.monotonic() >= deadline
+                try:
+                    thread.begin(run, insist=is_late)
+                except SessionLockedError:
+                    if is_late:
+                        raise
+                    return False
+            try:
+                history = thread.refresh()
+                saved = history.checkpoints.get(ns, {}).get(id or history.latest.get(ns, ""))
+                found = reading.tuple_of(history, self.serde, thread_id, saved) if saved else None
+            finally:
+                if run and thread.run:
+                    thread.run.allow_time()
+                    self._store.workers.call_at(thread.run.start_by, thread.sweep)
+            if found and id and not ns:
+                thread.addressed.add(id)
+        return found._replace(config=config) if found and id else found
+
+    def _end(self, config: RunnableConfig, run: Run, reason: str) -> None:
+        with self._thread(config["configurable"]["thread_id"]) as thread:
+            thread.end(run, reason)
 
     def _list(
         self, config: RunnableConfig | None, wanted: dict[str, Any], before: str | None
@@ -267,33 +268,13 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
                     with thread.lock:
                         metadata = self.serde.loads_typed(history.values.value(saved.metadata))
                         fits = all(metadata.get(key) == value for key, value in wanted.items())
-                        item = self._tuple(history, thread_id, saved) if fits else None
+                        item = (
+                            reading.tuple_of(history, self.serde, thread_id, saved)
+                            if fits
+                            else None
+                        )
                     if item:
                         yield item
-
-    def _tuple(self, history: History, thread_id: str, saved: Saved) -> CheckpointTuple:
-        def load(held: Held) -> Any:
-            if held.is_list:
-                return [load(Held(number)) for number in history.values.members(held.number)]
-            return self.serde.loads_typed(history.values.value(held.number))
-
-        checkpoint = load(Held(saved.checkpoint))
-        channels = (
-            (name, history.channels.get((saved.ns, name, v)))
-            for name, v in checkpoint["channel_versions"].items()
-        )
-        checkpoint["channel_values"] = {name: load(held) for name, held in channels if held}
-        writes = sorted(
-            history.writes.get((saved.ns, saved.id), {}).items(),
-            key=lambda write: (write[1][0], *write[0]),
-        )
-        return CheckpointTuple(
-            _config(thread_id, saved.ns, saved.id),
-            checkpoint,
-            load(Held(saved.metadata)),
-            _config(thread_id, saved.ns, saved.parent) if saved.parent else None,
-            [(task, channel, load(held)) for (task, _), (_, channel, held) in writes],
-        )
 
     @contextmanager
     def _thread(self, thread_id: object) -> Iterator[Thread]:
@@ -303,7 +284,9 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
             thread = self._threads[id] = known or Thread(self._store, id, self._messages_key)
             self._users[id] = self._users.get(id, 0) + 1
             for old in builtins.list(self._threads)[:-_THREADS_KEPT]:
-                if not (self._users[old] or self._threads[old].is_open):
+                if not (
+                    self._users[old] or self._threads[old].is_open or self._threads[old].is_running
+                ):
                     del self._threads[old], self._users[old]
         try:
             with thread.lock:
@@ -311,10 +294,3 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         finally:
             with self._lock:
                 self._users[id] -= 1
-
-
-def _config(thread_id: str, ns: str, id: str | None) -> RunnableConfig:
-    return {
-        "configurable": {"thread_id": thread_id, "checkpoint_ns": ns}
-        | ({"checkpoint_id": id} if id else {})
-    }

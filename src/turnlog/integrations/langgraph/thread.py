@@ -3,60 +3,101 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
-from langchain_core.messages import BaseMessage
-from langgraph.checkpoint.base import (
-    WRITES_IDX_MAP,
-    ChannelVersions,
-    Checkpoint,
-)
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnlog.errors import SessionLockedError, TurnlogError
+from turnlog.integrations.langgraph.branch import START, Branch, snapshot_in
 from turnlog.integrations.langgraph.history import CHECKPOINT, WRITES, Held, History, Saved, Written
-from turnlog.integrations.langgraph.mirror import Mirror, messages_in, said_by
-from turnlog.integrations.langgraph.values import Additions, Typed
+from turnlog.integrations.langgraph.mirror import Mirror
+from turnlog.integrations.langgraph.runs import Run
+from turnlog.integrations.langgraph.values import Additions
 from turnlog.integrations.scribe import Scribe
 from turnlog.log.events import Draft, Event
 from turnlog.session.store import Store
 
-_START = "__start__"
-_TRIGGERS = ("branch:", "join:", _START, "__pregel_tasks")
-_STOPS = {"__interrupt__": "blocked", "__error__": "interrupted"}
-
 
 class Thread:
+    """Its callers hold `lock`."""
+
     def __init__(self, store: Store, id: str, messages_key: str | None) -> None:
         self.lock = threading.RLock()
-        self.history = History(id)
         self.addressed: set[str] = set()
         """Checkpoints that were asked for by id, as going back in time begins."""
+        self.run: Run | None = None
         self._store = store
         self._messages_key = messages_key
         self._scribe: Scribe | None = None
-        self._keys: dict[Typed, str] = {}
-        self._tip: str | None = None
+        self._holds = 0
+        self._early: dict[str, list[Callable[[Scribe], None]]] = {}
+        """Writes that overtook their checkpoint. They mean nothing without it, so they wait."""
+        self.forget(id)
+
+    def forget(self, id: str) -> None:
+        self.history = History(id)
+        self._branch = Branch(self.history, self._messages_key) if self._messages_key else None
 
     @property
     def is_open(self) -> bool:
         return self._scribe is not None and not self._scribe.session.journal.closed
+
+    @property
+    def is_running(self) -> bool:
+        return self.run is not None and self.run.is_alive
 
     def refresh(self) -> History:
         if not self.is_open:
             self.history.catch_up(self._store.backend)
         return self.history
 
+    def begin(self, run: Run, insist: bool) -> None:
+        """With `insist`, a run that only awaits an answer has to give way."""
+        if not (insist and self.run and self.run.is_paused):
+            self.require_idle()
+        self.release("blocked")
+        self._open()
+        self.run = run
+
+    def end(self, run: Run, reason: str) -> None:
+        if self.run is run:
+            self.run = None
+            self._early.clear()
+            self.release(reason)
+
+    def sweep(self) -> None:
+        """Free the lock of a run that failed to start."""
+        with self.lock:
+            if not self.is_running:
+                self.release()
+
+    def admit(self, config: RunnableConfig) -> None:
+        """A run goes on from its own state, so a change from outside it would be lost."""
+        is_root = not config["configurable"].get("checkpoint_ns")
+        if is_root and self.run and not (self.run.is_paused or self.run.owns(config)):
+            self.require_idle()
+
+    def require_idle(self) -> None:
+        if self.is_running:
+            raise SessionLockedError(
+                f"thread {self.history.id!r} has a run under way; let it finish, or close its "
+                "stream, and try again"
+            )
+
     def release(self, reason: str = "interrupted") -> None:
         scribe, was_open, self._scribe = self._scribe, self.is_open, None
         if scribe and was_open:
             with scribe.session:
-                scribe.end_turn(
-                    "interrupted" if scribe.life.pending and reason == "completed" else reason
-                )
+                is_cut_off = scribe.life.pending and reason == "completed"
+                scribe.end_turn("interrupted" if is_cut_off else reason)
+                scribe.session.flush()
+                # Still under the lock, so that any later change to the log will be noticed.
+                self.history.catch_up(self._store.backend)
 
     def put(
         self,
@@ -68,63 +109,36 @@ class Thread:
         versions: ChannelVersions,
         checked: bool,
     ) -> None:
-        state, updated = checkpoint["channel_values"], checkpoint.get("updated_channels")
-        from_graph = updated is not None or _START in state
-        with self._writing() as scribe:
-            history = self.history
-            if (
-                not ns
-                and checked
-                and from_graph
-                and parent != history.latest.get("")
-                and parent not in self.addressed
-                and checkpoint["id"] not in history.checkpoints.get("", {})
-            ):
-                raise SessionLockedError(
-                    f"another run has moved thread {history.id!r} on since this one read it; "
-                    "run one at a time"
+        state, source = checkpoint["channel_values"], metadata.get("source")
+        dumped = {name: _dump(serde, state[name]) for name in versions if name in state}
+        rest = serde.dumps_typed({k: v for k, v in checkpoint.items() if k != "channel_values"})
+        about = serde.dumps_typed(metadata)
+        with self.holding():
+            if checked and not ns:
+                self._check(parent, checkpoint, source)
+            with self._writing() as scribe:
+                if self._branch and not ns:
+                    changed = dumped.get(self._messages_key or "")
+                    Mirror(scribe, self.history).match(
+                        self._branch.advance(serde, parent, checkpoint, changed, source == "input")
+                    )
+                new = Additions(self.history.values, self.history.lists_near(ns))
+                for name in dumped:
+                    if members := snapshot_in(state[name]):
+                        _hold(new, name, members, _dump(serde, members))  # For it to cite.
+                # The messages first, since other values may hold a copy of them.
+                held = {
+                    name: _hold(new, name, state[name], dumped[name])
+                    for name in sorted(dumped, key=lambda name: name != self._messages_key)
+                }
+                channels = [(name, version, held.get(name)) for name, version in versions.items()]
+                numbers = new.value(rest), new.value(about)
+                saved = Saved(
+                    ns, checkpoint["id"], parent, *numbers, channels, new.values, new.lists
                 )
-            dumped = {name: _dump(serde, state[name]) for name in versions if name in state}
-            if not ns and self._messages_key:
-                self._mirror(
-                    scribe,
-                    serde,
-                    state,
-                    dumped,
-                    moved=parent != self._tip,
-                    is_input=metadata.get("source") == "input",
-                )
-            new = Additions(history.values)
-            channels = [
-                (
-                    name,
-                    version,
-                    self._hold(new, name, state[name], dumped[name]) if name in state else None,
-                )
-                for name, version in versions.items()
-            ]
-            rest = new.value(
-                serde.dumps_typed({k: v for k, v in checkpoint.items() if k != "channel_values"})
-            )
-            self._append(
-                scribe,
-                CHECKPOINT,
-                Saved(
-                    ns,
-                    checkpoint["id"],
-                    parent,
-                    rest,
-                    new.value(serde.dumps_typed(metadata)),
-                    channels,
-                    new.values,
-                    new.lists,
-                ),
-            )
-            if not ns:
-                self._tip = checkpoint["id"]
-                self.addressed.discard(parent or "")
-                if _is_over(checkpoint, updated):
-                    self.release("completed")
+                self._append(scribe, CHECKPOINT, saved)
+                for write in self._early.pop(checkpoint["id"], ()):
+                    write(scribe)
 
     def put_writes(
         self,
@@ -135,37 +149,64 @@ class Thread:
         task: str,
         path: str,
     ) -> None:
-        was_open = self.is_open
-        with self._writing() as scribe:
-            if not ns and checkpoint == self.history.latest.get(""):
+        dumped = [_dump(serde, value) for _, value in writes]
+        said = [value for name, value in writes if name == self._messages_key and not ns]
+
+        def write(scribe: Scribe) -> None:
+            history = self.history
+            if self._branch and said and checkpoint == history.latest.get(""):
                 # Mirrored at once, so that the write can point at the text and need not hold it.
-                mirror = Mirror(scribe, self.history)
-                said = [
-                    said_by(m)
-                    for name, value in writes
-                    if name == self._messages_key
-                    for m in messages_in(value)
-                ]
-                shown = {key for key, _ in mirror.shown()} if said else set()
-                mirror.add(each for each in said if each.key not in shown)
-            new = Additions(self.history.values)
+                Mirror(scribe, history).match(self._branch.write(serde, checkpoint, said))
+            new = Additions(history.values, history.lists_near(ns))
             held = [
-                (
-                    WRITES_IDX_MAP.get(name, index),
-                    name,
-                    self._hold(new, name, value, _dump(serde, value)),
-                )
+                (WRITES_IDX_MAP.get(name, index), name, _hold(new, name, value, dumped[index]))
                 for index, (name, value) in enumerate(writes)
             ]
-            self._append(
-                scribe, WRITES, Written(ns, checkpoint, task, path, held, new.values, new.lists)
-            )
-            stops = [_STOPS[name] for name, _ in writes if name in _STOPS and not ns]
-            if stops or not (was_open or scribe.life.in_turn):
-                self.release(*stops[:1])
+            written = Written(ns, checkpoint, task, path, held, new.values, new.lists)
+            self._append(scribe, WRITES, written)
+
+        if self.run and any(name == "__interrupt__" for name, _ in writes):
+            self.run.is_paused = True
+        with self.holding():
+            if (
+                self.is_running
+                and not ns
+                and checkpoint not in self.history.checkpoints.get("", {})
+            ):
+                self._early.setdefault(checkpoint, []).append(write)
+            else:
+                with self._writing() as scribe:
+                    write(scribe)
 
     @contextmanager
-    def _writing(self) -> Iterator[Scribe]:
+    def holding(self) -> Iterator[None]:
+        """Have the session, and give it up afterwards unless a run needs it."""
+        self._open()
+        self._holds += 1
+        try:
+            yield
+        finally:
+            self._holds -= 1
+            if not (self._holds or self.is_running):
+                self.release("completed")
+
+    def _check(self, parent: str | None, checkpoint: Checkpoint, source: object) -> None:
+        history = self.history
+        from_graph = checkpoint.get("updated_channels") is not None
+        if (
+            source in ("input", "loop")
+            and (from_graph or START in checkpoint["channel_values"])
+            and parent != history.latest.get("")
+            and parent not in self.addressed
+            and checkpoint["id"] not in history.checkpoints.get("", {})
+        ):
+            raise SessionLockedError(
+                f"another run has moved thread {history.id!r} on since this one read it; "
+                "run one at a time"
+            )
+        self.addressed.discard(parent or "")
+
+    def _open(self) -> Scribe:
         if not (self._scribe and self.is_open):
             scribe = Scribe(self._store.session(self.history.id), "langgraph")
             try:
@@ -173,63 +214,23 @@ class Thread:
             except BaseException:
                 scribe.session.close()
                 raise
-            self._scribe, self._tip = scribe, None
-        scribe = self._scribe
+            self._scribe = scribe
+            if self._branch:
+                self._branch.forget_writes()
+        return self._scribe
+
+    @contextmanager
+    def _writing(self) -> Iterator[Scribe]:
+        scribe = self._open()
         try:
             yield scribe
             scribe.session.flush()
-        except SessionLockedError:
-            if not scribe.life.in_turn or scribe.session.journal.pending:
-                self._abandon()
-            raise
         except BaseException:
-            self._abandon()
+            # What we hold may be ahead of what is stored, so it is read afresh.
+            with suppress(TurnlogError):
+                self.release()
+            self.forget(self.history.id)
             raise
-
-    def _abandon(self) -> None:
-        """What we hold may be ahead of what is stored, so it is read afresh."""
-        with suppress(TurnlogError):
-            self.release()
-        self.history = History(self.history.id)
-
-    def _mirror(
-        self,
-        scribe: Scribe,
-        serde: SerializerProtocol,
-        state: dict[str, Any],
-        dumped: dict[str, Any],
-        moved: bool,
-        is_input: bool,
-    ) -> None:
-        name = self._messages_key or ""
-        given = state.get(_START) if is_input else None
-        if not (moved or given or name in dumped) or not isinstance(
-            held := state.get(name, []), list
-        ):
-            return
-        pairs = [
-            (m, typed)
-            for m, typed in zip(held, dumped.get(name) or _dump(serde, held), strict=True)
-            if isinstance(m, BaseMessage)
-        ]
-        for message, typed in pairs:
-            if typed not in self._keys:
-                self._keys[typed] = said_by(message).key
-        prompts = messages_in(given[name]) if isinstance(given, dict) and name in given else []
-        keys = [self._keys[typed] for _, typed in pairs] + [
-            said_by(message).key for message in prompts
-        ]
-        if name in state or prompts:
-            Mirror(scribe, self.history).match(keys, [message for message, _ in pairs] + prompts)
-
-    def _hold(self, new: Additions, channel: str, value: Any, dumped: Any) -> Held:
-        if not isinstance(dumped, list):
-            return Held(new.value(dumped))
-        members = [
-            new.value(typed, getattr(member, "content", None))
-            for member, typed in zip(value, dumped, strict=True)
-        ]
-        return Held(new.sequence(members, self.history.last_list.get(channel)), True)
 
     def _append(self, scribe: Scribe, kind: str, record: Saved | Written) -> None:
         data = msgspec.to_builtins(record)
@@ -239,17 +240,13 @@ class Thread:
 
 def _dump(serde: SerializerProtocol, value: Any) -> Any:
     """Members are compared by content, since a message can be changed under its id."""
-    return (
-        [serde.dumps_typed(member) for member in value]
-        if type(value) is list
-        else serde.dumps_typed(value)
-    )
+    if type(value) is list and not (value and isinstance(value[0], float)):
+        return [serde.dumps_typed(member) for member in value]
+    return serde.dumps_typed(value)
 
 
-def _is_over(checkpoint: Checkpoint, updated: list[str] | None) -> bool:
-    """LangGraph does not tell a saver that a run has ended, but then nothing is left to trigger."""
-    return not any(
-        name.startswith(_TRIGGERS) and value != []
-        for name, value in checkpoint["channel_values"].items()
-        if not name.startswith("join:") or name in (updated or ())
-    )
+def _hold(new: Additions, channel: str, value: Any, dumped: Any) -> Held:
+    if not isinstance(dumped, list):
+        return Held(new.value(dumped))
+    members = [new.value(typed, member) for member, typed in zip(value, dumped, strict=True)]
+    return Held(new.sequence(members, channel), True)

@@ -16,13 +16,15 @@ Ref = tuple[str, int]
 """A block, by the start of its message's id, which outlives any renumbering, and its position."""
 
 _WORTH_SHARING = 24
+_WORTH_SEARCHING = 512
 
 
 class Packed(Struct, array_like=True, frozen=True):
-    """Bytes as Latin-1 text, with a `Ref` wherever they spell what a message already holds."""
+    """Bytes as Latin-1 text, with a `Ref` wherever they spell what a message already holds, and a
+    list's number wherever they spell its members one after another."""
 
     encoding: str
-    parts: list[str | Ref]
+    parts: list[str | Ref | int]
 
 
 class Listed(Struct, array_like=True, frozen=True):
@@ -38,7 +40,8 @@ class Values:
     def __init__(self) -> None:
         self.texts: dict[Ref, str] = {}
         self._refs: dict[str, Ref] = {}
-        self._values: list[Typed] = []
+        self._values: list[Typed | Packed] = []
+        """One that holds a copy of a list stays packed, or memory would grow with the square."""
         self._numbers: dict[Typed, int] = {}
         self._lists: list[Listed] = []
         self._latest: tuple[int, list[int]] = -1, []
@@ -47,21 +50,44 @@ class Values:
         if len(text) >= _WORTH_SHARING:
             self.texts[ref], self._refs[text] = text, ref
 
-    def define(self, values: Iterable[Packed], lists: Iterable[Listed]) -> None:
-        for packed in values:
-            parts = (
-                p.encode("latin-1") if isinstance(p, str) else _utf8(self.texts[p])
-                for p in packed.parts
-            )
-            self._values.append(typed := (packed.encoding, b"".join(parts)))
-            self._numbers[typed] = len(self._values) - 1
+    def define(self, values: list[Packed], lists: Iterable[Listed]) -> None:
         for listed in lists:
-            if not (listed.base is None or 0 <= listed.base < len(self._lists)):
-                raise KeyError(listed.base)
+            if listed.base is not None:
+                _require(listed.base, len(self._lists))
+            for number in listed.then:
+                _require(number, len(self._values) + len(values))
             self._lists.append(listed)
+        for packed in values:
+            cited = [part for part in packed.parts if isinstance(part, int)]
+            for number in cited:
+                self.require(number, is_list=True)
+            if cited:
+                self._values.append(packed)
+            else:
+                self._values.append(typed := self._unpack(packed))
+                self._numbers[typed] = len(self._values) - 1
+
+    def require(self, number: int, is_list: bool = False) -> None:
+        _require(number, len(self._lists if is_list else self._values))
 
     def value(self, number: int) -> Typed:
-        return self._values[number]
+        """Raises KeyError if the log is at odds with itself."""
+        value = self._values[number]
+        return self._unpack(value) if isinstance(value, Packed) else value
+
+    def _unpack(self, packed: Packed) -> Typed:
+        pieces = []
+        for part in packed.parts:
+            if isinstance(part, int):
+                for number in self.members(part):
+                    if isinstance(member := self._values[number], Packed):
+                        raise KeyError(number)
+                    pieces.append(member[1])
+            elif isinstance(part, str):
+                pieces.append(part.encode("latin-1"))
+            else:
+                pieces.append(_utf8(self.texts[part]))
+        return packed.encoding, b"".join(pieces)
 
     def members(self, number: int) -> list[int]:
         chain, at = [], number
@@ -80,34 +106,81 @@ class Values:
 class Additions:
     """What one event adds. Nothing is defined until that event is in the log."""
 
-    def __init__(self, known: Values) -> None:
+    def __init__(self, known: Values, near: dict[str, int]) -> None:
+        """`near` has each channel's latest list, which new ones most likely grew from."""
         self.values: list[Packed] = []
         self.lists: list[Listed] = []
         self._known = known
+        self._near = near
         self._new: dict[Typed, int] = {}
+        self._plain: dict[int, bytes] = {}
+        self._made: dict[str, tuple[int, list[int]]] = {}
         self._recent = [
             text for text, _ in zip(reversed(known.texts.values()), range(16), strict=False)
         ]
 
-    def value(self, typed: Typed, text: object = None) -> int:
-        """`text` is one that the value is likely to spell, beside those of the latest messages."""
-        typed = typed[0], bytes(typed[1])
-        number = self._known._numbers.get(typed, self._new.get(typed))
-        if number is None:
+    def value(self, typed: Typed, source: object = None) -> int:
+        """`source` is what was serialised. If it is a message, its text may be known."""
+        if type(typed[1]) is not bytes:
+            typed = typed[0], bytes(typed[1])
+        number = self._known._numbers.get(typed)
+        if number is None and (number := self._new.get(typed)) is None:
             number = self._new[typed] = len(self._known._values) + len(self.values)
-            likely = [text] if isinstance(text, str) and text in self._known._refs else []
-            self.values.append(Packed(typed[0], self._parts(typed[1], likely + self._recent)))
+            text = getattr(source, "content", None)
+            texts = [text] if isinstance(text, str) and text in self._known._refs else []
+            # A message must stay plain, for other values to cite a list of them.
+            before, copied, after = (typed[1], [], b"") if text else self._find_list(typed[1])
+            texts += self._recent
+            parts = [*self._parts(before, texts), *copied, *self._parts(after, texts)]
+            self.values.append(Packed(typed[0], parts))
+            if not copied:
+                self._plain[number] = typed[1]
         return number
 
-    def sequence(self, members: list[int], base: int | None) -> int:
+    def sequence(self, members: list[int], channel: str) -> int:
+        base = self._near.get(channel)
         old = [] if base is None else self._known.members(base)
         start = old.index(members[0]) if members and members[0] in old else 0
         pairs = enumerate(zip(old[start:], members, strict=False))
         shared = next((n for n, (a, b) in pairs if a != b), min(len(old) - start, len(members)))
-        self.lists.append(Listed(base if shared else None, start, start + shared, members[shared:]))
+        number = self._list(
+            Listed(base if shared else None, start, start + shared, members[shared:])
+        )
+        self._made[channel] = number, members
+        return number
+
+    def _list(self, listed: Listed) -> int:
+        self.lists.append(listed)
         return len(self._known._lists) + len(self.lists) - 1
 
-    def _parts(self, data: bytes, texts: list[str]) -> list[str | Ref]:
+    def _find_list(self, data: bytes) -> tuple[bytes, list[int], bytes]:
+        """A `Send` to a tool, a subgraph's input and a snapshot each hold the whole history."""
+        if len(data) < _WORTH_SEARCHING:
+            return data, [], b""
+        lists = [*self._made.values(), *((n, None) for n in self._near.values())]
+        best = 0, 0, 0, 0
+        for number, made in lists:
+            pieces = map(self._bytes, self._known.members(number) if made is None else made)
+            first = next(pieces, b"")
+            if len(first) >= _WORTH_SHARING and (start := data.find(first)) >= 0:
+                end, count = start + len(first), 1
+                for piece in pieces:
+                    if not (piece and data.startswith(piece, end)):
+                        break
+                    end, count = end + len(piece), count + 1
+                best = max(best, (end - start, start, number, count))
+        length, start, number, count = best
+        if length < _WORTH_SEARCHING // 2:
+            return data, [], b""
+        return data[:start], [self._list(Listed(number, 0, count, []))], data[start + length :]
+
+    def _bytes(self, number: int) -> bytes:
+        if number >= len(self._known._values):
+            return self._plain.get(number, b"")
+        value = self._known._values[number]
+        return b"" if isinstance(value, Packed) else value[1]
+
+    def _parts(self, data: bytes, texts: list[str]) -> list[str | Ref | int]:
         for position, text in enumerate(texts):
             if len(text) <= len(data):
                 before, found, after = data.partition(_utf8(text))
@@ -119,6 +192,11 @@ class Additions:
                         *self._parts(after, rest),
                     ]
         return [data.decode("latin-1")] if data else []
+
+
+def _require(number: int, count: int) -> None:
+    if not 0 <= number < count:
+        raise KeyError(number)
 
 
 def _utf8(text: str) -> bytes:
