@@ -20,8 +20,6 @@ from turnlog.cli.output import one_line, print_json, say
 from turnlog.cli.steering import describe_compaction, describe_goal
 from turnlog.log.messages import new_id
 from turnlog.log.values import printable
-from turnlog.recall import Recall
-from turnlog.recall.tools import RecallTools
 
 _DEFAULT_WINDOW = 32_000
 _HELP = """/goal [OBJECTIVE | edit OBJECTIVE | pause | resume | clear]
@@ -80,17 +78,20 @@ def chat(app: App, id: str | None, prompt: str | None, new: bool, **options: Any
 
 class _Chat:
     def __init__(self, app: App, session: turnlog.Session, options: dict[str, Any]) -> None:
+        from turnlog.recall import Recall
+
         self._app = app
         self._options = options
         self._model = connect(session, options["model"], options["base_url"], options["key_env"])
         self._images = [turnlog.Image(path) for path in options["images"]]
-        self._recall = Recall(app.store)
+        self._recall = click.get_current_context().with_resource(Recall(app.store))
         self._mid_line = False
         self._enter(session)
 
     def _enter(self, session: turnlog.Session) -> None:
         from turnlog.agent.loop import Agent, Tool
         from turnlog.agent.shell import shell_tool
+        from turnlog.recall.tools import RecallTools
 
         options, self._session, self._goals = self._options, session, goals.Goals(session)
         tools = [

@@ -19,6 +19,13 @@ if TYPE_CHECKING:
 _TIME = click.DateTime(["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S"])
 
 
+def _end_of(context: click.Context, option: click.Parameter, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    time: datetime = _TIME.convert(text, option, context)
+    return time if ":" in text else datetime.combine(time, datetime.max.time())
+
+
 def _index_options(function: Callable[..., Any]) -> Callable[..., Any]:
     for option in (
         click.option("--in-memory", is_flag=True, help="Keep no index on disk."),
@@ -48,7 +55,7 @@ def _index_options(function: Callable[..., Any]) -> Callable[..., Any]:
 @click.option("--project", metavar="FOLDER")
 @click.option("--session", metavar="ID")
 @click.option("--since", type=_TIME, metavar="DATE")
-@click.option("--until", type=_TIME, metavar="DATE", help="A day alone means its end.")
+@click.option("--until", callback=_end_of, metavar="DATE", help="A day alone means its end.")
 @click.option("--role", help="user, assistant, tool, context, summary, note or event.")
 @click.option("--tool", metavar="NAME", help="Only its calls and results.")
 @click.option(
@@ -60,7 +67,6 @@ def search(
     query: tuple[str, ...],
     around: int,
     session: str | None,
-    until: datetime | None,
     semantic: bool,
     model: str | None,
     in_memory: bool,
@@ -72,17 +78,13 @@ def search(
     """
     from turnlog.recall import Recall
 
-    if until and until.time() == datetime.min.time():
-        until = datetime.combine(until, datetime.max.time())
     with (
         working("Indexing") as progress,
         Recall(
             app.store, in_memory=in_memory, embed=model or semantic, progress=progress
         ) as recall,
     ):
-        hits = recall.search(
-            " ".join(query), session=session and app.find(session).id, until=until, **filters
-        )
+        hits = recall.search(" ".join(query), session=session and app.find(session).id, **filters)
         near = [recall.around(hit, before=around, after=around) if around else [] for hit in hits]
         problems = recall.catch_up()
     for problem in problems.values():
@@ -143,7 +145,7 @@ def notes(app: App, action: str, words: tuple[str, ...], user: bool, project: st
     elif action == "revise":
         shown = [scope.revise(words[0], " ".join(words[1:]))]
     else:
-        scope.forget(words[0])
+        log = scope.forget(words[0]).session
     if app.json:
         print_json(shown)
     elif shown:
@@ -152,7 +154,7 @@ def notes(app: App, action: str, words: tuple[str, ...], user: bool, project: st
             [[n.id, moment(n.time), n.source or "-", n.text] for n in shown],
         )
     else:
-        say(f"Hidden. It is still in the log {scope.session}." if words else "No notes.")
+        say(one_line(f"Hidden. It is still in the log {log}.") if words else "No notes.")
 
 
 @command("trace trip 12")

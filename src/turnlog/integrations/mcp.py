@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import wraps
 from typing import Any
 
-from turnlog.errors import TurnlogError, needs_extra
+from turnlog.errors import TurnlogError, UsageError, needs_extra
+from turnlog.formats import codec
+from turnlog.log.faults import Breach
 from turnlog.log.values import Json, printable
 from turnlog.recall import Memory
 from turnlog.recall.tools import RecallTools
@@ -63,6 +65,8 @@ class McpMemory:
         env: Mapping[str, str] | None = None,
         timeout: float = 30,
     ) -> None:
+        if isinstance(command, str) or not command:
+            raise UsageError('command is a list of words, such as ["turnlog", "mcp"]')
         self._server = mcp.StdioServerParameters(
             command=command[0], args=list(command[1:]), env=dict(env) if env else None
         )
@@ -72,9 +76,7 @@ class McpMemory:
 
     def recall(self, query: str, limit: int) -> list[Memory]:
         name, arguments = self._search(query, limit)
-        texts = [
-            text for text in self._call(name, arguments) if text.strip() not in ("", "[]", "{}")
-        ]
+        texts = [item for text in self._call(name, arguments) for item in _items(text)]
         return [Memory(text, f"the memory server's {name}") for text in texts[:limit]]
 
     def remember(self, text: str) -> object:
@@ -92,11 +94,27 @@ class McpMemory:
             with ThreadPoolExecutor(1) as thread:  # The caller's own thread may have a loop.
                 result = thread.submit(asyncio.run, call()).result()
         except Exception as error:
+            cause = error
+            while isinstance(cause, ExceptionGroup):
+                cause = cause.exceptions[0]
             raise TurnlogError(
-                f"the memory server {self._server.command} did not answer ({error!r:.200}); "
+                f"the memory server {self._server.command} did not answer ({cause!r:.200}); "
                 "check its command"
             ) from error
         texts = [block.text for block in result.content if block.type == "text"]
         if result.is_error:
             raise TurnlogError(f"the memory server refused {name}: {' '.join(texts)[:300]}")
         return texts
+
+
+def _items(text: str) -> list[str]:
+    """Many servers put all their results in one block, as a JSON list or an object of lists."""
+    try:
+        value = codec.decode(text.encode(errors="replace"))
+    except Breach:
+        value = None
+    if isinstance(value, dict) and all(isinstance(member, list) for member in value.values()):
+        value = [item for member in value.values() for item in member]
+    if not isinstance(value, list):
+        return [text] if text.strip() else []
+    return [item if isinstance(item, str) else codec.encode(item).decode() for item in value]

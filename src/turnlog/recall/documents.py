@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import json
+import re
+
 from msgspec import Struct
 
 from turnlog.log.events import APPEND, ROLES, Event
 from turnlog.log.lifecycle import call_of
-from turnlog.log.messages import attachment_blocks, blocks, message_of, text_of
+from turnlog.log.messages import attachment_blocks, blocks, message_of
 from turnlog.log.values import as_list, as_object, as_text
 
 NOTE = "plugin:turnlog/note"
 RECALLED = "plugin:turnlog/recall"
 OWN_TOOLS = ("recall_search", "recall_read", "recall_trace", "recall_remember", "recall_forget")
+
+_ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
 
 
 class Document(Struct, frozen=True):
@@ -51,9 +56,10 @@ def document_of(event: Event, calls: dict[str, str]) -> Document | None:
     # What recall gave an agent would otherwise be found again, in place of its source.
     if kind == RECALLED or (role == "tool" and tools[0].endswith(OWN_TOOLS)):
         return None
+    texts = [as_text(block.get("text")) for block in blocks(message, "text")]
     lines = [
-        text_of(message),
-        *(f"{c.name} {c.arguments}" for c in asked if not c.name.endswith(OWN_TOOLS)),
+        *(map(_unescaped, texts) if role == "tool" else texts),
+        *(f"{c.name} {_unescaped(c.arguments)}" for c in asked if not c.name.endswith(OWN_TOOLS)),
     ]
     lines += [
         as_text(block["attachment"].get("name")) for block in attachment_blocks(message["content"])
@@ -62,3 +68,10 @@ def document_of(event: Event, calls: dict[str, str]) -> Document | None:
         role = "summary" if kind == "compact-checkpoint" else "context"
     is_pruned = role == "tool" and event.surface_op != APPEND
     return Document(role, "\n".join(filter(None, lines)), message["id"], tuple(tools), is_pruned)
+
+
+def _unescaped(text: str) -> str:
+    """In JSON, an escape would join the word after it, and may stand for a Chinese character."""
+    if not text.startswith(('{"', "{\n", "{ ", '["', "[{", "[\n")):
+        return text
+    return _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text)

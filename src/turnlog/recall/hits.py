@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from datetime import datetime
+from datetime import MAXYEAR, MINYEAR, datetime
 
 from msgspec import Struct
 
+from turnlog.errors import UsageError
 from turnlog.recall.notes import USER_NOTES
 from turnlog.recall.words import Term, storable
 from turnlog.storage.sql import key_of
@@ -46,6 +47,16 @@ class Filter(Struct, frozen=True, kw_only=True):
     visible: bool | None = None
     unseen_by: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.role not in (None, *ROLES):
+            raise UsageError(f"role is one of {', '.join(ROLES)}, not {self.role!r:.40}")
+        if not all(isinstance(time, Time | float | None) for time in (self.since, self.until)):
+            raise UsageError("since and until are datetimes, or Unix milliseconds")
+        if not all(isinstance(n, str | None) for n in (self.session, self.tool, self.unseen_by)):
+            raise UsageError("session and unseen_by are ids, and tool is a name")
+        if self.visible not in (True, False, None):
+            raise UsageError("visible is True, False or None")
+
     def sql(self) -> tuple[str, list[object]]:
         """A condition on the document `d` and its session `s`."""
         conditions = {
@@ -63,7 +74,11 @@ class Filter(Struct, frozen=True, kw_only=True):
 
 
 def _milliseconds(time: Time | None) -> float | None:
-    return time.timestamp() * 1000 if isinstance(time, datetime) else time and float(time)
+    if not isinstance(time, datetime):
+        return time and float(time)
+    if time.year in (MINYEAR, MAXYEAR):  # `datetime.min` and `max` have no local timestamp.
+        return float("-inf" if time.year == MINYEAR else "inf")
+    return time.timestamp() * 1000
 
 
 def snippet_of(text: str, terms: list[Term]) -> tuple[str, list[tuple[int, int]]]:

@@ -31,10 +31,13 @@ FILE = "recall.1.db"
 SESSION_SPAN = 1 << 32
 """A document's id is its session's key times this, plus its number. So neighbours are adjacent."""
 
+_APART = 4
+"""Notes are numbered this far apart, since one says nothing about the next."""
+
 _BUSY_SECONDS = 600
 _SCHEMA = (
     """CREATE TABLE IF NOT EXISTS sessions (key INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE,
-        cwd TEXT, revision TEXT, progress BLOB, problem TEXT)""",
+        cwd TEXT, created INTEGER, revision TEXT, progress BLOB, problem TEXT)""",
     """CREATE TABLE IF NOT EXISTS documents (id INTEGER PRIMARY KEY, session INTEGER, seq INTEGER,
         time INTEGER, role TEXT, tools TEXT, visible INTEGER, is_copy INTEGER, speaker TEXT,
         message_id TEXT, text TEXT)""",
@@ -63,7 +66,8 @@ class Index:
                 path = os.path.join(folder, FILE)
                 with suppress(FileExistsError):
                     os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-                self._file, self.path = os.stat(path), path
+                if os.path.isfile(path) and os.access(path, os.R_OK | os.W_OK):
+                    self._file, self.path = os.stat(path), path
         self.db = sqlite3.connect(
             self.path or ":memory:", _BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
@@ -105,15 +109,17 @@ class Index:
         known = dict(self.db.execute("SELECT id, revision FROM sessions"))
         entries: dict[str, Entry] = {}
         for entry in backend.entries():
-            if entry.header is None or entry.header.id == entry.id:  # Not a copy under a new name.
-                entries[key_of(entry.id)] = min(
-                    entries.get(key_of(entry.id), entry),
-                    entry,
-                    key=lambda e: (len(e.faults), e.path or ""),
-                )
-        for id in known.keys() - entries.keys():
+            if entry.header and entry.header.id != entry.id:  # A copy under a new name.
+                continue
+            if (other := entries.setdefault(id := key_of(entry.id), entry)) is not entry:
+                entries[id] = min(other, entry, key=lambda e: (len(e.faults), e.path or ""))
+        if gone := known.keys() - entries.keys():
             with self.writing():
-                self._drop(id)
+                for id in gone:
+                    self._drop(id)
+                # Deleted behind our back. Its words stay in FTS5's segments until they are merged.
+                self.db.execute("INSERT INTO words (words) VALUES ('optimize')")
+            self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         for id, entry in entries.items():
             if known.get(id) != entry.revision:
                 progress(entry.id)
@@ -127,9 +133,10 @@ class Index:
         if stored and stored[1] == entry.revision:
             return
         progress, revision, problem = _Progress(), entry.revision, None
+        with suppress(Breach, TypeError):  # If this is damaged, the log is read from its start.
+            progress = codec.decode_as(stored[2], _Progress) if stored else progress
         try:
             with backend.read(entry) as reading:
-                progress = codec.decode_as(stored[2], _Progress) if stored else progress
                 if not (progress.bookmark and progress.bookmark.holds(reading)):
                     self._drop(id)
                     progress = _Progress()
@@ -142,9 +149,11 @@ class Index:
                 revision = ""
             progress.bookmark = None
         self.db.execute(
-            "UPDATE sessions SET cwd = ?, revision = ?, progress = ?, problem = ? WHERE key = ?",
+            """UPDATE sessions SET cwd = ?, created = ?, revision = ?, progress = ?, problem = ?
+            WHERE key = ?""",
             [
                 entry.cwd and storable(entry.cwd),
+                entry.header.created_at if entry.header else 0,
                 revision,
                 codec.encode(progress),
                 problem,
@@ -185,7 +194,7 @@ class Index:
         if document and document.role == "note":
             self._delete("session = ? AND message_id = ?", key, storable(document.message_id))
         if document and document.text.strip():
-            progress.count += 1
+            progress.count += _APART if document.role == "note" else 1
             inherited = event.seq < (header.seed_length or 0)
             self._insert(key * SESSION_SPAN + progress.count, event, document, inherited)
 

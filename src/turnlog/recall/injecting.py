@@ -13,9 +13,11 @@ from msgspec import Struct
 from turnlog.context import tokens
 from turnlog.errors import UsageError
 from turnlog.formats import codec
+from turnlog.log.values import is_count
 from turnlog.recall.documents import RECALLED
 from turnlog.recall.notes import Notes
 from turnlog.recall.search import Recall
+from turnlog.recall.words import unquoted
 from turnlog.session.turn import Turn
 from turnlog.session.workers import warn
 
@@ -25,6 +27,7 @@ _OPEN = (
 )
 _CLOSE = "</recalled>"
 _MOST = 20
+_ESCAPES = {ord(character): f"\\u{ord(character):04x}" for character in "<\x85\u2028\u2029"}
 
 
 class Memory(Struct, frozen=True):
@@ -42,7 +45,10 @@ class Provider(Protocol):
 
 
 class StoreMemory:
-    """Our own provider: one project's sessions and notes, and the user's notes."""
+    """Our own provider: one project's sessions and notes, and the user's notes.
+
+    With None for a project it searches them all, and what it remembers is the user's.
+    """
 
     def __init__(
         self, recall: Recall, project: str | os.PathLike[str] | None, *, session: str | None = None
@@ -52,8 +58,8 @@ class StoreMemory:
         self._session = session
 
     def recall(self, query: str, limit: int) -> list[Memory]:
-        query = query.replace('"', " ")  # In a prompt, quotes do not mean "only this".
-        notes = self._recall.search(query, limit // 4, project=self._project, role="note")
+        query = unquoted(query)  # In a prompt, quotes do not mean "only this".
+        notes = self._recall.search(query, -(-limit // 4), project=self._project, role="note")
         said = self._recall.search(query, limit, project=self._project, unseen_by=self._session)
         hits = notes + [hit for hit in said if hit.role not in ("note", "context")]
         return [
@@ -76,6 +82,8 @@ def inject(
     Given an open turn, it also adds the text there, so that the log has all that the model saw.
     Providers take turns, best first. One that fails is passed over with a warning.
     """
+    if not (isinstance(prompt, str) and is_count(budget)):
+        raise UsageError("a prompt is text, and a budget is a whole number of tokens")
     found = []
     for provider in providers if isinstance(providers, Sequence) else [providers]:
         try:
@@ -88,7 +96,7 @@ def inject(
     for memory in filter(None, chain.from_iterable(zip_longest(*found))):
         quoted = {"source": memory.source, "text": tokens.clip(memory.text, max(50, budget // 3))}
         # As JSON with no `<`, a quotation can neither end the block nor begin a line of its own.
-        line = codec.encode(quoted).decode().replace("<", "\\u003c") + "\n"
+        line = codec.encode(quoted).decode().translate(_ESCAPES) + "\n"
         if memory.text not in lines and (cost := tokens.estimate(line)) <= room:
             lines[memory.text], room = line, room - cost
     text = _OPEN + "".join(lines.values()) + _CLOSE if lines else ""

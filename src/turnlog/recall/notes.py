@@ -5,20 +5,24 @@ from __future__ import annotations
 import os
 import random
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 from msgspec import Struct
 
 from turnlog.errors import SessionExistsError, SessionLockedError, UsageError
 from turnlog.formats.headers import NEWEST, is_absolute
-from turnlog.log.header import RESERVED, Header
+from turnlog.log.header import RESERVED, Header, is_reserved
 from turnlog.log.values import as_object, as_text
 from turnlog.recall.documents import NOTE
 from turnlog.session.session import Session
 from turnlog.session.store import Store
 from turnlog.storage.attachments import digest
 from turnlog.storage.location import absolute
+
+T = TypeVar("T")
 
 USER_NOTES = f"{RESERVED}-user"
 MAX_NOTE = 10_000
@@ -53,76 +57,90 @@ class Notes:
     def __init__(self, store: Store, project: str | os.PathLike[str] | None = None) -> None:
         self._store = store
         self._cwd = None if project is None else project_of(project)
-        self.session = (
-            f"{RESERVED}-{digest(self._cwd.encode(errors='surrogatepass'))[:12]}"
-            if self._cwd
-            else USER_NOTES
-        )
 
     def all(self) -> list[Note]:
+        return [note for log in self._logs() for note in self._notes_in(log)]
+
+    def remember(self, text: str, *, source: str | None = None) -> Note:
+        """To remember the same text again changes nothing, so it is safe to retry."""
+        text, logs = _checked(text), self._logs() or [self._new_log()]
+        with self._locked(logs[0]) as log:
+            same = [note for id in logs for note in self._notes_in(id) if note.text == text]
+            return same[0] if same else _write(log, f"note-{os.urandom(5).hex()}", text, source)
+
+    def revise(self, id: str, text: str, *, source: str | None = None) -> Note:
+        text = _checked(text)
+        with self._locked(_find(self.all(), id).session) as log:
+            _find(self._notes_in(log.id), id)  # Another process may just have forgotten it.
+            return _write(log, id, text, source)
+
+    def forget(self, id: str, *, source: str | None = None) -> Note:
+        """Hide a note, and return it. Its text stays in its log until that is removed."""
+        note = _find(self.all(), id)
+        with self._locked(note.session) as log:
+            _write(log, id, "", source)
+        return note
+
+    def _logs(self) -> list[str]:
+        """A project's log is known by its cwd, since `mv` changes that and may bring in another."""
+        if self._cwd is None:
+            return [USER_NOTES] if self._store.stat(USER_NOTES) else []
+        return sorted(e.id for e in self._store.list() if is_reserved(e.id) and e.cwd == self._cwd)
+
+    def _new_log(self) -> str:
+        """Every process comes to the same id, so that of two at once only one makes the log."""
+        id = USER_NOTES
+        while True:
+            if self._cwd:
+                name = f"{id}{self._cwd}".encode(errors="surrogatepass")
+                id = f"{RESERVED}-{digest(name)[:12]}"
+            now = time.time_ns() // 1_000_000
+            # In v4, whatever the store's own format.
+            header = Header(version=NEWEST, id=id, created_at=now, cwd=self._cwd)
+            if not self._store.stat(id):
+                with suppress(SessionExistsError):
+                    _patiently(partial(self._store.backend.add, header, ()))
+            entry = self._store.stat(id)
+            # Otherwise it left with a project that was once here.
+            if not (entry and entry.header and self._cwd) or entry.cwd == self._cwd:
+                return id
+
+    def _notes_in(self, log: str) -> list[Note]:
         notes: dict[str, Note] = {}
-        for event in self._store.events(self.session) if self._store.stat(self.session) else ():
+        for event in self._store.events(log):
             if event.type == NOTE:
                 id, text, source = (
                     as_text(as_object(event.data).get(k)) for k in ("id", "text", "source")
                 )
-                notes[id] = Note(id, text, event.time, source or None, self.session, event.seq)
+                notes[id] = Note(id, text, event.time, source or None, log, event.seq)
         return [note for note in notes.values() if note.text]
 
-    def remember(self, text: str, *, source: str | None = None) -> Note:
-        """To remember the same text again changes nothing, so it is safe to retry."""
-        text = _checked(text)
-        with self._locked() as log:
-            same = [note for note in self.all() if note.text == text]
-            return (
-                same[0] if same else self._write(log, f"note-{os.urandom(5).hex()}", text, source)
-            )
+    def _locked(self, log: str) -> Session:
+        return _patiently(partial(self._store.session, log, cwd=self._cwd))
 
-    def revise(self, id: str, text: str, *, source: str | None = None) -> Note:
-        text = _checked(text)
-        self._require(id)
-        with self._locked() as log:
-            self._require(id)
-            return self._write(log, id, text, source)
 
-    def forget(self, id: str, *, source: str | None = None) -> None:
-        """Hide a note. Its text stays in the log until that is removed."""
-        self._require(id)
-        with self._locked() as log:
-            self._write(log, id, "", source)
+def _patiently(job: Callable[[], T]) -> T:
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while True:
+        try:
+            return job()
+        except SessionLockedError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(random.uniform(0.001, 0.02))
 
-    def _require(self, id: str) -> None:
-        if all(note.id != id for note in self.all()):
-            raise UsageError(f"there is no note {id!r:.40} in this scope; see `turnlog notes`")
 
-    def _write(self, log: Session, id: str, text: str, source: str | None) -> Note:
-        data = {"id": id, "text": text} | ({"source": source} if source else {})
-        seq = log.append(NOTE, data)
-        log.flush()
-        return Note(id, text, log.snapshot().last_time, source, self.session, seq)
+def _find(notes: list[Note], id: str) -> Note:
+    for note in notes:
+        if note.id == id:
+            return note
+    raise UsageError(f"there is no note {id!r:.40} in this scope; see `turnlog notes`")
 
-    @contextmanager
-    def _locked(self) -> Iterator[Session]:
-        deadline = time.monotonic() + _WAIT_SECONDS
-        while True:
-            try:
-                if not self._store.stat(self.session):  # In v4, whatever the store's own format.
-                    header = Header(
-                        version=NEWEST,
-                        id=self.session,
-                        created_at=time.time_ns() // 1_000_000,
-                        cwd=self._cwd,
-                    )
-                    with suppress(SessionExistsError):
-                        self._store.backend.add(header, ())
-                log = self._store.session(self.session)
-                break
-            except SessionLockedError:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(random.uniform(0.001, 0.02))
-        with log:
-            yield log
+
+def _write(log: Session, id: str, text: str, source: str | None) -> Note:
+    seq = log.append(NOTE, {"id": id, "text": text} | ({"source": source} if source else {}))
+    log.flush()
+    return Note(id, text, log.snapshot().last_time, source, log.id, seq)
 
 
 def _checked(text: object) -> str:

@@ -36,13 +36,15 @@ _SAYS_WHEN = re.compile(
 class Candidate(Struct, frozen=True, gc=False):
     id: int
     time: int
+    began: int
+    """When its session did. An imported chat may have its real date there alone."""
     speaker: str
     start: str
     """Of its text."""
 
 
 def rank(
-    query: Query, candidates: list[Candidate], by_term: dict[str, Scores], meaning: Scores
+    query: Query, candidates: list[Candidate], by_term: list[Scores], meaning: Scores
 ) -> Scores:
     """`by_term` has each term's BM25 score for each candidate that has the term."""
     speakers = {c.speaker for c in candidates if c.speaker} if query.is_question else set()
@@ -53,7 +55,7 @@ def rank(
     }
     scores: Scores = defaultdict(float)
     in_session: Scores = defaultdict(float)
-    for found in by_term.values():
+    for found in by_term:
         for id, score in _spread(found).items() if query.is_question else found.items():
             scores[id] += score
         best: Scores = defaultdict(float)
@@ -74,7 +76,11 @@ def rank(
             if c.id in ranked:
                 ranked[c.id] *= (
                     (1 + WEIGHTS["speaker"] * (c.speaker in named))
-                    * (1 + WEIGHTS["date"] * (period.fit(c.time) if period else 0))
+                    * (
+                        1
+                        + WEIGHTS["date"]
+                        * (max(map(period.fit, (c.time, c.began))) if period else 0)
+                    )
                     * (1 + WEIGHTS["when"] * bool(when and _SAYS_WHEN.search(c.start)))
                     * len(c.start) ** WEIGHTS["length"]
                 )

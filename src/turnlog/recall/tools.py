@@ -17,6 +17,7 @@ from turnlog.recall.injecting import date_of
 from turnlog.recall.notes import USER_NOTES, Notes, project_of
 from turnlog.recall.search import Recall
 from turnlog.recall.tracing import trace_event, trace_session
+from turnlog.recall.words import storable
 from turnlog.storage.backend import Entry
 
 MAX_REPLY = 24_000
@@ -49,13 +50,17 @@ class RecallTools:
     def recall_read(self, session: str, seq: int, around: int = 2, offset: int = 0) -> str:
         """Read a search hit and the messages around it. `offset` goes on in a long hit."""
         count = max(0, min(around, _MOST_NEIGHBOURS))
-        found = []
-        for hit in self._recall.around(self._entry(session).id, seq, before=count, after=count):
+        entry, found = self._entry(session), []
+        for hit in self._recall.around(entry.id, seq, before=count, after=count):
+            if hit.project != (entry.cwd and storable(entry.cwd)) and not self._everywhere:
+                continue  # Two projects have this id, and the index holds the other's.
             start = max(0, offset) if hit.seq == seq else 0
             more = (
                 {"nextOffset": start + _MOST_CHARS} if len(hit.text) > start + _MOST_CHARS else {}
             )
             found.append(_cited(hit, hit.text[start : start + _MOST_CHARS]) | more)
+        while len(found) > 1 and len(codec.encode(found).decode()) > MAX_REPLY:
+            found.remove(max(found, key=lambda item: abs(item["seq"] - seq)))
         return _reply(found)
 
     def recall_trace(self, session: str, seq: int = -1) -> str:
@@ -65,7 +70,10 @@ class RecallTools:
             trace_session(store, entry, self._allows) if seq < 0 else trace_event(store, entry, seq)
         )
         members = msgspec.to_builtins(trace).items()
-        return _reply([{k: v[:_MOST_LINKS] if isinstance(v, list) else v for k, v in members}])
+        lists = {name: value for name, value in members if isinstance(value, list)}
+        over = {name: len(v) - _MOST_LINKS for name, v in lists.items() if len(v) > _MOST_LINKS}
+        shown = dict(members) | {name: value[:_MOST_LINKS] for name, value in lists.items()}
+        return _reply([shown | ({"leftOut": over} if over else {})])
 
     def recall_remember(
         self, text: str, scope: Literal["project", "user"] = "project", replaces: str = ""
@@ -92,6 +100,7 @@ class RecallTools:
         schemas = []
         for function in self.functions():
             parameters = next(iter(msgspec.json.schema(_arguments_of(function))["$defs"].values()))
+            parameters.pop("title")
             spec = {
                 "name": function.__name__,
                 "description": " ".join((function.__doc__ or "").split()),
@@ -105,7 +114,7 @@ class RecallTools:
         function: Callable[..., str] = getattr(self, name)
         try:
             checked = msgspec.convert(arguments, _arguments_of(function), strict=False)
-        except ValueError as error:
+        except (ValueError, msgspec.ValidationError) as error:
             raise UsageError(f"the arguments are wrong: {error}") from None
         return function(**msgspec.structs.asdict(checked))
 

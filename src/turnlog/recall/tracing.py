@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from turnlog.errors import UsageError
 from turnlog.log.events import APPEND, ROLES, Event, cited
+from turnlog.log.values import is_count
 from turnlog.session.reading import descendants, find, replayed
 from turnlog.session.store import Store
 from turnlog.storage.backend import Entry
@@ -69,6 +70,8 @@ def _relative(entry: Entry) -> Relative:
 
 
 def trace_event(store: Store, id: str | Entry, seq: int) -> EventTrace:
+    if not is_count(seq):
+        raise UsageError(f"a seq is a whole number from 0 up, not {seq!r:.40}")
     entry = find(store.backend, id)
     kind, cites, replaced, chain, cited_by = "", [], [], [seq], []
     surface: list[int] = []

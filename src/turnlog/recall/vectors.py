@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
+
+from msgspec import Struct
 
 from turnlog.errors import UsageError, needs_extra
 from turnlog.recall.index import Index
 from turnlog.recall.ranking import Scores
+from turnlog.storage.attachments import digest
 
-DEFAULT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+DEFAULT_MODEL = "ibm-granite/granite-embedding-107m-multilingual"
 
 Embed = Callable[[list[str]], Sequence[Sequence[float]]]
 
@@ -25,10 +29,11 @@ class LocalModel:
             from sentence_transformers import SentenceTransformer
         self.name = name
         try:
-            self._model = SentenceTransformer(name)
+            # Half precision, which some models are stored in, is slow on most processors.
+            self._model = SentenceTransformer(name).float()
         except (OSError, ValueError) as error:
             raise UsageError(
-                f"cannot load the model {name!r} ({error}); check its name or folder"
+                f"cannot load the model {name!r} ({error!s:.200}); check its name or folder"
             ) from None
 
     def __call__(self, texts: list[str]) -> Any:
@@ -38,78 +43,85 @@ class LocalModel:
         return self._model.encode_query(texts, show_progress_bar=False)
 
 
+class Likeness(Struct, frozen=True):
+    """How like one query each document is, as two arrays in order of id."""
+
+    ids: Any
+    scores: Any
+
+    def nearest(self, count: int, among: list[int] | None) -> list[int]:
+        places = slice(None) if among is None else self._places(among)
+        best: list[int] = self.ids[places][(-self.scores[places]).argsort()[:count]].tolist()
+        return best
+
+    def of(self, ids: list[int]) -> Scores:
+        places = self._places(ids)
+        return dict(zip(self.ids[places].tolist(), self.scores[places].tolist(), strict=True))
+
+    def _places(self, ids: list[int]) -> Any:
+        """Another process may have added documents that have no vectors yet."""
+        places = self.ids.searchsorted(ids).clip(max=len(self.ids) - 1)
+        return places[self.ids[places] == ids]
+
+
 class Vectors:
     def __init__(self, embed: Embed) -> None:
         with needs_extra("embeddings"):
             import numpy
         self._numpy = numpy
         self._embed = embed
-        self._model: str | None = getattr(embed, "name", None)
+        self._model: str | None = None
         self._loaded: tuple[object, Any, Any] = None, None, None
 
     def catch_up(self, index: Index, progress: Callable[[str], object]) -> None:
-        # A function has no name to go by, so it is known by what it makes of one text.
-        self._model = self._model or repr(
-            self._unit(self._embed(["turnlog 记忆"]))[0].round(2).tolist()[:64]
-        )
+        self._model = self._model or self._identity()
         query = """SELECT id, substr(text, 1, ?) FROM documents d WHERE id > ? AND NOT EXISTS
             (SELECT 1 FROM vectors v WHERE model = ? AND v.id = d.id) ORDER BY id LIMIT ?"""
+        # Another process may have dropped the document while we worked.
+        insert = "INSERT OR REPLACE INTO vectors SELECT ?, id, ? FROM documents WHERE id = ?"
         last = done = 0
         while rows := index.db.execute(
             query, [_EMBEDDED_CHARS, last, self._model, _BATCH]
         ).fetchall():
-            vectors = self._unit(self._embed([text for _, text in rows])).astype("<f2")
+            vectors = self._unit(self._embed, [text for _, text in rows]).astype("<f2")
             with index.writing():
-                values = [
-                    (self._model, id, v.tobytes()) for (id, _), v in zip(rows, vectors, strict=True)
-                ]
-                index.db.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", values)
+                for (id, _), vector in zip(rows, vectors, strict=True):
+                    index.db.execute(insert, [self._model, vector.tobytes(), id])
             last, done = rows[-1][0], done + len(rows)
             progress(f"embeddings ({done:,})")
 
-    def similarity(
-        self, index: Index, text: str, allowed: list[int] | None, count: int
-    ) -> tuple[list[int], Callable[[list[int]], Scores]]:
-        """The nearest documents, and a way to score any others."""
+    def compare(self, index: Index, text: str) -> Likeness | None:
         ids, matrix = self._matrix(index)
-        if not len(ids):
-            return [], lambda _: {}
-        np = self._numpy
-        scores = matrix @ self._unit(getattr(self._embed, "query", self._embed)([text]))[0]
-        eligible = np.arange(len(ids)) if allowed is None else np.flatnonzero(np.isin(ids, allowed))
-        nearest = eligible[np.argsort(-scores[eligible])[:count]]
+        embed = getattr(self._embed, "query", self._embed)
+        return Likeness(ids, matrix @ self._unit(embed, [text])[0]) if len(ids) else None
 
-        def score(wanted: list[int]) -> Scores:
-            found = np.isin(ids, wanted)
-            return dict(zip(ids[found].tolist(), scores[found].tolist(), strict=True))
-
-        return ids[nearest].tolist(), score
+    def _identity(self) -> str:
+        """A function may have no name to go by, so it is also known by what it makes of a text."""
+        name = getattr(self._embed, "name", None) or getattr(self._embed, "__qualname__", "")
+        probe = self._unit(self._embed, ["What do you remember? 你记得什么？"])[0]
+        # Only the order of the largest parts, which rounding on another device leaves alone.
+        known = f"{name!r} {len(probe)} {(-probe).argsort(kind='stable')[:4].tolist()}"
+        return digest(known.encode())[:12]
 
     def _matrix(self, index: Index) -> tuple[Any, Any]:
-        version = (
-            index,
-            index.db.execute(
-                "SELECT count(*), total(id) FROM vectors WHERE model = ?", [self._model]
-            ).fetchone(),
-        )
-        if version != self._loaded[0]:
-            rows = index.db.execute(
-                "SELECT id, vector FROM vectors WHERE model = ?", [self._model]
-            ).fetchall()
-            flat = self._numpy.frombuffer(b"".join(vector for _, vector in rows), "<f2").astype(
-                "f4"
-            )
-            self._loaded = (
-                version,
-                self._numpy.array([id for id, _ in rows]),
-                flat.reshape(len(rows), -1) if rows else flat,
-            )
+        numpy, mine = self._numpy, [self._model]
+        summing = "SELECT count(*), total(id) FROM vectors WHERE model = ?"
+        if (version := (index, index.db.execute(summing, mine).fetchone())) != self._loaded[0]:
+            reading = "SELECT id, vector FROM vectors WHERE model = ? ORDER BY id"
+            rows = index.db.execute(reading, mine).fetchall()
+            flat = numpy.frombuffer(b"".join(vector for _, vector in rows), "<f2").astype("f4")
+            matrix = flat.reshape(len(rows), -1) if rows else flat
+            self._loaded = version, numpy.array([id for id, _ in rows]), matrix
         return self._loaded[1:]
 
-    def _unit(self, vectors: object) -> Any:
-        matrix = self._numpy.asarray(vectors, "f4")
-        if matrix.ndim != 2:
-            raise UsageError(
-                "an embedding function takes a list of texts, and returns a vector for each"
-            )
-        return matrix / self._numpy.linalg.norm(matrix, axis=1, keepdims=True).clip(1e-9)
+    def _unit(self, embed: Embed, texts: list[str]) -> Any:
+        numpy, vectors = self._numpy, embed(texts)
+        with suppress(TypeError, ValueError):
+            matrix = numpy.asarray(vectors, "f4")
+            is_shaped = matrix.ndim == 2 and len(matrix) == len(texts) and matrix.size
+            if is_shaped and numpy.isfinite(matrix).all():
+                return matrix / numpy.linalg.norm(matrix, axis=1, keepdims=True).clip(1e-9)
+        raise UsageError(
+            "an embedding function takes a list of texts, and returns a vector for each: "
+            "finite numbers, as many for one as for another"
+        )

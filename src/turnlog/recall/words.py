@@ -16,11 +16,16 @@ from turnlog.log.values import well_formed
 MAX_QUERY = 2000
 MAX_TERMS = 48
 
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U000323af"
-_CHARACTER = re.compile(f"[{_UNSPACED}]")
+_UNSPACED = (
+    "\u0e00-\u0eff\u3005-\u3007\u3040-\u312f\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
+    "\U00020000-\U0003347f"
+)
+_RUN = re.compile(f"[{_UNSPACED}]+")
+_SYMBOL = re.compile(f"[^\\x00-\\x7f\\w\u0300-\u036f{_UNSPACED}]")
 _PIECE = re.compile(f"[{_UNSPACED}]+|[^\\s{_UNSPACED}]+")
 _WORD = re.compile(r"[^\W_]+")
 _QUOTED = re.compile(r'["“「]([^"“”「」]*)["”」]')
+_ASKS = re.compile(r"[?吗呢]\s*$|什么|怎么|哪[里个些天]|多[少久]|如何|是否")
 _SPEAKER = re.compile(r"([^\W\d_][\w.-]{0,19}(?: [^\W\d_][\w.-]{0,19})?)(?:: |：)")
 _COMMON_ENGLISH = """
 a about after all also am an and any are as at be been before being both but by can could did do
@@ -69,15 +74,25 @@ class Query(Struct, frozen=True):
     is_question: bool
     """Its answer may then lie beside the words that match, and have none of them."""
 
+    @property
+    def is_exact(self) -> bool:
+        return any(term.required for term in self.terms)
+
 
 def storable(text: str) -> str:
     return well_formed(text).replace("\0", " ")
 
 
 def indexable(text: str) -> str:
-    return (
-        text if text.isascii() else _CHARACTER.sub(r" \g<0> ", unicodedata.normalize("NFKC", text))
-    )
+    if text.isascii():
+        return text
+    # FTS5 takes a symbol that is newer than its tables, as most emoji are, for part of a word.
+    text = _SYMBOL.sub(" ", unicodedata.normalize("NFKC", text))
+    return _RUN.sub(lambda run: f" {' '.join(run[0])} ", text)
+
+
+def unquoted(text: str) -> str:
+    return _QUOTED.sub(r" \1 ", text)
 
 
 def speaker_of(text: str) -> str:
@@ -88,11 +103,12 @@ def speaker_of(text: str) -> str:
 
 def parse(text: str) -> Query:
     text = storable(text[:MAX_QUERY])
-    terms = [Term(phrase.strip(), True) for phrase in _QUOTED.findall(text) if _WORD.search(phrase)]
+    phrases = [phrase.strip() for phrase in _QUOTED.findall(text) if _WORD.search(phrase)]
+    rest = unicodedata.normalize("NFKC", _QUOTED.sub(" ", text)).replace("İ", "I").lower()
     words, parts, stopped = list[str](), list[str](), list[str]()
-    for piece in _PIECE.findall(unicodedata.normalize("NFKC", _QUOTED.sub(" ", text)).lower()):
+    for piece in _PIECE.findall(rest):
         inner = _WORD.findall(re.sub(r"['’](s|t|d|ll|re|ve|m)\b", "", piece))
-        if _CHARACTER.match(piece):
+        if _RUN.match(piece):
             words.append(piece)
             runs = _CHINESE_STOP_WORDS.split(piece)
             parts += [
@@ -103,7 +119,13 @@ def parse(text: str) -> Query:
             parts += [word for word in inner if word not in _STOP_WORDS]
         elif inner:
             (stopped if inner[0] in _STOP_WORDS else words).append(inner[0])
+    asks = len(stopped) > 1 or bool(_ASKS.search(rest))
+    is_question = asks and bool(words or (phrases and stopped))
+    # A question may quote a title loosely, and its answer need not repeat it.
+    terms = [Term(phrase, required=not is_question) for phrase in phrases]
     terms += map(Term, dict.fromkeys(words or (() if terms else stopped)))
-    pieces = [Term(part) for part in dict.fromkeys(parts) if part not in words]
-    is_question = bool(words) and (len(stopped) > 1 or text.rstrip().endswith(("?", "？", "吗")))
+    if is_question:
+        parts += [term.text for phrase in phrases for term in parse(phrase).terms]
+    whole = {term.text.lower() for term in terms}
+    pieces = [Term(part) for part in dict.fromkeys(parts) if part not in whole]
     return Query(text, terms[:MAX_TERMS], pieces[:MAX_TERMS], is_question)

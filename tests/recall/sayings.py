@@ -1,0 +1,27 @@
+"""Things to find."""
+
+from unittest.mock import patch
+
+
+def say(store, id, *lines, cwd="/trips"):
+    """One turn, with a message from the user for each line."""
+    with store.session(id, cwd=cwd) as session, session.turn() as turn:
+        for line in lines:
+            turn.say(line)
+
+
+def on(moment):
+    """What is recorded in this block has that time."""
+    return patch("turnlog.session.journal.time_ns", return_value=int(moment.timestamp()) * 10**9)
+
+
+def found(recall, query, limit=10, **filters):
+    return [hit.text for hit in recall.search(query, limit, **filters)]
+
+
+def sessions(recall, query, limit=10, **filters):
+    return sorted(hit.session for hit in recall.search(query, limit, **filters))
+
+
+def files_with(folder, word):
+    return [p.name for p in folder.rglob("*") if p.is_file() and word.encode() in p.read_bytes()]
