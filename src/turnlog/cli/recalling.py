@@ -16,6 +16,7 @@ from turnlog.cli.output import moment, one_line, print_json, say, table, warn, w
 if TYPE_CHECKING:
     from turnlog.recall import Hit
 
+_ROLES = ("user", "assistant", "tool", "context", "summary", "note", "event")
 _TIME = click.DateTime(["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S"])
 
 
@@ -56,7 +57,7 @@ def _index_options(function: Callable[..., Any]) -> Callable[..., Any]:
 @click.option("--session", metavar="ID")
 @click.option("--since", type=_TIME, metavar="DATE")
 @click.option("--until", callback=_end_of, metavar="DATE", help="A day alone means its end.")
-@click.option("--role", help="user, assistant, tool, context, summary, note or event.")
+@click.option("--role", type=click.Choice(_ROLES))
 @click.option("--tool", metavar="NAME", help="Only its calls and results.")
 @click.option(
     "--visible/--hidden", default=None, help="Only what the model still sees, or does not."

@@ -57,8 +57,14 @@ class Filter(Struct, frozen=True, kw_only=True):
         if self.visible not in (True, False, None):
             raise UsageError("visible is True, False or None")
 
-    def sql(self) -> tuple[str, list[object]]:
-        """A condition on the document `d` and its session `s`."""
+    @property
+    def reads_documents(self) -> bool:
+        """They are large, so reading one for each match is most of the cost of a search."""
+        return (self.since, self.until, self.role, self.tool, self.visible) != (None,) * 5
+
+    def sql(self, id: str = "d.id") -> tuple[str, list[object]]:
+        """A condition on the document `d`, which has that id, and its session `s`."""
+        seen = f"s.id = ? AND (SELECT visible FROM documents WHERE id = {id})"
         conditions = {
             f"(s.cwd = ? OR s.id = '{USER_NOTES}')": self.project and storable(self.project),
             "s.id = ?": self.session and key_of(self.session),
@@ -67,7 +73,7 @@ class Filter(Struct, frozen=True, kw_only=True):
             "d.role = ?": self.role,
             "instr(d.tools, char(10) || ? || char(10))": self.tool and storable(self.tool),
             "d.visible = ?": self.visible,
-            "NOT (s.id = ? AND d.visible)": self.unseen_by and key_of(self.unseen_by),
+            f"NOT ({seen})": self.unseen_by and key_of(self.unseen_by),
         }
         given = {text: value for text, value in conditions.items() if value is not None}
         return " AND ".join(given), list(given.values())

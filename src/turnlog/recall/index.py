@@ -75,6 +75,7 @@ class Index:
     def prepare(self) -> None:
         use_wal(self.db)
         self.db.execute("PRAGMA synchronous = NORMAL")
+        self.db.execute("PRAGMA cache_size = -32000")
         self.db.execute("PRAGMA secure_delete = ON")
         if not self.db.execute("SELECT 1 FROM sqlite_master WHERE name = 'vectors'").fetchone():
             with self.writing():

@@ -10,7 +10,8 @@ from msgspec import structs
 
 from turnlog.formats import codec
 from turnlog.recall.hits import Filter, Hit, snippet_of
-from turnlog.recall.ranking import NEARBY, Candidate, rank
+from turnlog.recall.index import SESSION_SPAN
+from turnlog.recall.ranking import NEARBY, START_CHARS, Candidate, rank
 from turnlog.recall.vectors import Likeness
 from turnlog.recall.words import Query, Term
 from turnlog.storage.sql import id_of, key_of
@@ -59,8 +60,10 @@ def neighbours(db: sqlite3.Connection, id: str, seq: int, before: int, after: in
 
 
 def _best(db: sqlite3.Connection, terms: list[Term], where: Filter, count: int) -> list[int]:
-    condition, values = where.sql()
-    joined = f"CROSS JOIN {_JOINED} AND d.id = words.rowid" if condition else ""
+    condition, values = where.sql("words.rowid")
+    joined = f"CROSS JOIN sessions s ON s.key = words.rowid / {SESSION_SPAN}" if condition else ""
+    if where.reads_documents:
+        joined += " CROSS JOIN documents d ON d.id = words.rowid"
     query = f"""SELECT id FROM (SELECT words.rowid AS id, bm25(words) AS score FROM words {joined}
         WHERE words MATCH ? AND {condition or 1} ORDER BY words.rowid DESC LIMIT ?)
         ORDER BY score, id DESC LIMIT ?"""
@@ -107,8 +110,8 @@ def _ranked(
         )
     steps = (0, *NEARBY) if query.is_question else (0,)
     among = codec.encode(sorted({id + step for id in seeds for step in steps})).decode()
-    listing = f"""SELECT d.id, time, created, speaker, substr(text, 1, 400) FROM {_JOINED}
-        WHERE d.id {_AMONG} AND {condition or 1}"""
+    listing = f"""SELECT d.id, time, created, role, speaker, substr(text, 1, {START_CHARS})
+        FROM {_JOINED} WHERE d.id {_AMONG} AND {condition or 1}"""
     candidates = [Candidate(*row) for row in db.execute(listing, [among, *values])]
     if not candidates:
         return []

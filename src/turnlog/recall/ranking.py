@@ -4,10 +4,11 @@ message after the one with the question's words, and it matters who spoke, and w
 from __future__ import annotations
 
 import calendar
+import math
 import re
 from collections import defaultdict
 from datetime import UTC, datetime
-from statistics import fmean, pstdev
+from statistics import fmean
 
 from msgspec import Struct
 
@@ -16,11 +17,32 @@ from turnlog.recall.words import Query
 
 Scores = dict[int, float]
 
-NEARBY = {1: 0.7, 2: 0.5, 3: 0.2, -1: 0.4, -2: 0.4, -3: 0.2}
+# All these weights were fitted on the even conversations of benchmarks/locomo.py, and rounded.
+NEARBY = {1: 0.35, 2: 0.6, 3: 0.25, -1: 0.3, -2: 0.25}
 """How much of a word's score a message passes to the one that many places after it."""
 
-WEIGHTS = {"session": 0.3, "speaker": 0.6, "date": 0.8, "length": 0.1, "meaning": 1.0, "when": 0.3}
+_ANSWER = 0.95
+"""The same, from a message that asks something to the next."""
 
+_NEARBY_MEANING = {0: 0.65, 1: 0.2, 2: 0.3, 3: 0.15, -1: 0.25, -2: 0.1}
+_WORDS = 7.4
+"""What the best match of words earns. The other weights are on this scale."""
+
+_SESSION_WORDS = 0.18
+_SESSION_MEANING = 1.1
+_SPEAKER = 2.2
+_DATE = 4.0
+_TELLS_WHEN = {True: 1.9, False: 0.4}
+"""By whether the question asks when."""
+
+_LENGTH = 0.9
+_OPENS = 1.0
+_PERSONAL = 0.45
+_ASKS = -0.4
+
+START_CHARS = 400
+_USUAL_CHARS = 120
+_FIRST_PERSON = re.compile(r"\b(I|my|we|our)\b|我", re.IGNORECASE)
 _DAY = 86_400_000
 _YEAR = "january february march april may june july august september october november december"
 _MONTHS = {name: number for number, name in enumerate(_YEAR.split(), 1)}
@@ -28,7 +50,7 @@ _ASKS_WHEN = re.compile(r"\bwhen\b|\bhow long\b|什么时候", re.IGNORECASE)
 _SAYS_WHEN = re.compile(
     r"\b(yesterday|today|tomorrow|tonight|ago|recently"
     r"|(last|next|this) (night|week|weekend|month|year)"
-    r"|\w+day|weeks?|months?|years?|(19|20)\d\d)\b|[昨今明前][天年]|[上下本](周|个月)",
+    r"|(mon|tues|wednes|thurs|fri|satur|sun)day|weeks?|months?|years?|(19|20)\d\d)\b|[昨今明前][天年]|[上下本](周|个月)",
     re.IGNORECASE,
 )
 
@@ -38,75 +60,110 @@ class Candidate(Struct, frozen=True, gc=False):
     time: int
     began: int
     """When its session did. An imported chat may have its real date there alone."""
+    role: str
     speaker: str
     start: str
     """Of its text."""
+
+    @property
+    def asks(self) -> bool:
+        return "?" in self.start or "？" in self.start
 
 
 def rank(
     query: Query, candidates: list[Candidate], by_term: list[Scores], meaning: Scores
 ) -> Scores:
     """`by_term` has each term's BM25 score for each candidate that has the term."""
-    speakers = {c.speaker for c in candidates if c.speaker} if query.is_question else set()
-    named = {
-        name
-        for name in speakers
-        if re.search(rf"(?<![a-z]){re.escape(name)}(?![a-z])", query.text.lower())
-    }
+    scores = _by_words(query, candidates, by_term)
+    for id, score in _by_meaning(query, meaning).items():
+        scores[id] = scores.get(id, 0) + score
+    if query.is_question:
+        question = _Question(query.text, {c.speaker for c in candidates if c.speaker})
+        for c in candidates:
+            if c.id in scores:
+                scores[c.id] += question.fit(c)
+    return scores
+
+
+def _by_words(query: Query, candidates: list[Candidate], by_term: list[Scores]) -> Scores:
+    asking = {c.id for c in candidates if c.asks}
     scores: Scores = defaultdict(float)
     in_session: Scores = defaultdict(float)
     for found in by_term:
-        for id, score in _spread(found).items() if query.is_question else found.items():
+        for id, score in (_spread(found, asking) if query.is_question else found).items():
             scores[id] += score
-        best: Scores = defaultdict(float)
-        for id, score in found.items():
-            best[id // SESSION_SPAN] = max(best[id // SESSION_SPAN], score)
-        for session, score in best.items():
+        for session, score in _best_by_session(found).items():
             in_session[session] += score
-    ranked = {
-        c.id: scores[c.id] + WEIGHTS["session"] * in_session[c.id // SESSION_SPAN]
+    totals = {
+        c.id: scores[c.id] + _SESSION_WORDS * in_session[c.id // SESSION_SPAN]
         for c in candidates
-        if c.id in scores or c.id in meaning
+        if c.id in scores
     }
-    if meaning:
-        ranked = _fused(ranked, meaning)
-    if query.is_question:
-        period, when = _Period.named_in(query.text), bool(_ASKS_WHEN.search(query.text))
-        for c in candidates:
-            if c.id in ranked:
-                ranked[c.id] *= (
-                    (1 + WEIGHTS["speaker"] * (c.speaker in named))
-                    * (
-                        1
-                        + WEIGHTS["date"]
-                        * (max(map(period.fit, (c.time, c.began))) if period else 0)
-                    )
-                    * (1 + WEIGHTS["when"] * bool(when and _SAYS_WHEN.search(c.start)))
-                    * len(c.start) ** WEIGHTS["length"]
-                )
-    return ranked
+    best = max(totals.values(), default=0) or 1
+    return {id: _WORDS * total / best for id, total in totals.items()}
 
 
-def _spread(found: Scores) -> Scores:
+def _spread(found: Scores, asking: set[int]) -> Scores:
     """A word counts once for a message, at its best, however many neighbours have it."""
-    spread = dict(found)
+    spread, answered = dict(found), NEARBY | {1: _ANSWER}
     for id, score in found.items():
-        for distance, share in NEARBY.items():
-            spread[id + distance] = max(spread.get(id + distance, 0), share * score)
+        for distance, share in (answered if id in asking else NEARBY).items():
+            if share * score > spread.get(id + distance, 0):
+                spread[id + distance] = share * score
     return spread
 
 
-def _fused(words: Scores, meaning: Scores) -> Scores:
-    """The two are on different scales, so each is measured against its own spread."""
-    near = _spread(_above_mean(meaning))
-    scale = pstdev([0, *words.values()]) or 1
-    return {id: score / scale + WEIGHTS["meaning"] * near.get(id, 0) for id, score in words.items()}
+def _best_by_session(scores: Scores) -> Scores:
+    best: Scores = defaultdict(float)
+    for id, score in scores.items():
+        best[id // SESSION_SPAN] = max(best[id // SESSION_SPAN], score)
+    return best
 
 
-def _above_mean(scores: Scores) -> Scores:
-    values = [0, *scores.values()] if len(scores) < 2 else list(scores.values())
-    mean, spread = fmean(values), pstdev(values) or 1
-    return {id: max(0, (score - mean) / spread + 1) for id, score in scores.items()}
+def _by_meaning(query: Query, likeness: Scores) -> Scores:
+    """Each model has a scale of its own, so likeness is measured against its own spread."""
+    if not likeness:
+        return {}
+    mean = fmean(likeness.values())
+    spread = math.sqrt(fmean((score - mean) ** 2 for score in likeness.values())) or 1
+    standard = {id: (score - mean) / spread for id, score in likeness.items()}
+    if not query.is_question:
+        return standard
+    best = _best_by_session(standard)
+    return {
+        id: sum(share * standard.get(id - away, 0) for away, share in _NEARBY_MEANING.items())
+        + _SESSION_MEANING * best[id // SESSION_SPAN]
+        for id in standard
+    }
+
+
+class _Question:
+    def __init__(self, text: str, speakers: set[str]) -> None:
+        self._period = _Period.named_in(text)
+        self._when = _TELLS_WHEN[bool(_ASKS_WHEN.search(text))]
+        self._named = {
+            name
+            for name in speakers
+            if re.search(rf"(?<![a-z]){re.escape(name)}(?![a-z])", text.lower())
+        }
+
+    def fit(self, c: Candidate) -> float:
+        """How likely a message is to hold the answer, whatever words it shares."""
+        period = self._period
+        score = _DATE * max(period.fit(c.time), period.fit(c.began)) if period else 0
+        if c.role == "note":  # Someone chose to keep it, so it is no small talk, however short.
+            return score + _OPENS + _PERSONAL
+        if c.role not in ("user", "assistant"):
+            return score
+        return (
+            score
+            + _SPEAKER * (c.speaker in self._named)
+            + self._when * bool(_SAYS_WHEN.search(c.start))
+            + _LENGTH * math.log(len(c.start) / _USUAL_CHARS)
+            + _OPENS * (c.id % SESSION_SPAN <= 2)  # A first exchange brings the news, or the task.
+            + _PERSONAL * bool(_FIRST_PERSON.search(c.start))
+            + _ASKS * c.asks
+        )
 
 
 class _Period(Struct, frozen=True):
