@@ -94,6 +94,17 @@ def test_a_writer_that_takes_no_lock_stops_a_repair(name, store, home, format, m
     assert stored_bytes(home) == {p: b + b"\0" * (str(p) == log) for p, b in before.items()}
 
 
+def test_two_writers_that_reach_the_same_seq_are_told_apart_by_their_steps(store, home):
+    other = turn(4, 2, "other")
+    other[2:2] = [logs.row("plugin:x", {}, ignorable=True)] * 3
+    ours, theirs = lines(talk(4), 4), lines(turn(4, 1) + other, 4)
+    parted = len(turn(4, 1)) + 1
+    met = parted + 8
+    put(home, 4, theirs[:met] + ours[parted:met] + theirs[met:] + ours[met:])
+    doctor.repair(store, "s")
+    assert histories(store) == [ONE + TWO, [*ONE, "ask other", "", "found other", "answer other"]]
+
+
 def test_a_branch_that_grew_after_a_stopped_repair_is_kept_whole(store, home, monkeypatch):
     ours, theirs = lines(talk(0) + turn(0, 3), 0), lines(turn(0, 1) + turn(0, 2, "other"), 0)
     log = put(home, 0, ours + theirs[len(turn(0, 1)) + 1 : -3])

@@ -18,7 +18,7 @@ from turnlog.errors import CorruptLogError
 from turnlog.formats import codec
 from turnlog.formats.salvage import Damage
 from turnlog.log.events import END_SEED, Row, Run, seq_after
-from turnlog.log.values import as_object, as_text
+from turnlog.log.values import as_count, as_object, as_text, is_count
 
 _MAX_BRANCHES = 100
 _MAX_STRETCHES = 10_000
@@ -33,12 +33,16 @@ _BOOKKEEPING = {
     "request/context",
 }
 
+Place = tuple[int, int]
+"""A turn and a step."""
+
 
 class Branch(Struct):
     ends: dict[int, int] = {}
     """For each stretch of the file that it takes rows from, the seq at which it stops."""
     end: int = 0
     parted_at: int = 0
+    place: Place = (0, 0)
 
     def up_to(self, seq: int, starts: list[int]) -> Branch:
         return Branch(
@@ -57,12 +61,13 @@ def untangle(source: Source, notes: Notes) -> list[Branch]:
         if number == len(starts):
             starts.append(row.seq)
             work.append(array("q"))
-            branches.append(_continued_by(row.seq, branches, starts, after_hole))
+            branches.append(_continued_by(row, branches, starts, after_hole))
             if len(branches) > _MAX_BRANCHES or number > _MAX_STRETCHES:
                 raise CorruptLogError(
                     source.entry.id, f"seq {row.seq}", "its seqs are too tangled to follow"
                 )
         branches[-1].end = branches[-1].ends[number] = seq_after(row)
+        branches[-1].place = _place_of(row) or branches[-1].place
         if _is_work(row):
             work[number].append(row.seq)
     main = max(
@@ -117,19 +122,39 @@ def rows_of(source: Source, branch: Branch) -> Iterator[Row | Damage]:
 
 
 def _numbered(source: Source, notes: Notes) -> Iterator[tuple[int, Row | Damage, bool]]:
-    """Each row with the number of its stretch, within which seqs run on without a jump."""
+    """Each row with the number of its stretch, within which one writer's seqs run on."""
     number, expected, after_hole = -1, None, False
+    place, shared = (0, 0), False
     for row in source.rows(notes):
         if not isinstance(row, Damage):
-            number, expected = number + (row.seq != expected), seq_after(row)
+            shared |= row.seq < (expected or 0)
+            # Two writers may reach the same seq, and then only turn and step tell them apart.
+            number += row.seq != expected or (shared and not _follows(place, row))
+            place, expected = _place_of(row) or place, seq_after(row)
         yield number, row, after_hole
         after_hole = isinstance(row, Damage)
 
 
-def _continued_by(seq: int, branches: list[Branch], starts: list[int], after_hole: bool) -> Branch:
-    """Take out the branch that a stretch beginning at `seq` goes on with, or make a new one."""
-    latest_first = branches[::-1]
+def _place_of(row: Row) -> Place | None:
+    if isinstance(row, Run):
+        return row.data.turn, row.data.step
+    data = as_object(row.data)
+    if not is_count(data.get("turn")) or isinstance(row.surface_op, dict):
+        return None
+    return as_count(data["turn"]), as_count(data.get("step"))
+
+
+def _follows(place: Place, row: Row) -> bool:
+    turn, step = _place_of(row) or place
+    turn, step = turn - (row.type == "turn/start"), step - (row.type == "step/start")
+    return turn == place[0] and (step == place[1] or (not step and row.type != "step/start"))
+
+
+def _continued_by(row: Row, branches: list[Branch], starts: list[int], after_hole: bool) -> Branch:
+    """Take out the branch that a stretch beginning with `row` goes on with, or make a new one."""
+    seq, latest_first = row.seq, branches[::-1]
     waiting = [b for b in latest_first if b.end == seq]
+    waiting.sort(key=lambda b: not _follows(b.place, row))
     passed = [b for b in latest_first if b.end > seq]
     if not waiting and passed and not (after_hole and branches[-1].end < seq):
         return passed[0].up_to(seq, starts)
