@@ -68,6 +68,8 @@ async def act(folder, *, prompt=None, calls=(), theirs=False, die=False, **optio
 
 if __name__ == "__main__":
     set_tracing_disabled(True)
+    for streamed in (False, True):  # So that no child has to build the SDK's schemas again.
+        asyncio.run(run(agent([call("broken")], [say("Warm")]), "Hi", streamed=streamed))
     for line in sys.stdin:
         if not (pid := os.fork()):
             try:

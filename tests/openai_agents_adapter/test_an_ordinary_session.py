@@ -2,9 +2,10 @@
 
 import json
 import random
+from contextlib import closing, suppress
 
 import pytest
-from agents import OutputGuardrailTripwireTriggered, RunConfig, function_tool
+from agents import OutputGuardrailTripwireTriggered, RunConfig, SQLiteSession, function_tool
 from agents.testing.model import assistant_message
 from scripted_agents import (
     agent,
@@ -178,3 +179,27 @@ async def test_marks_of_any_shape_in_a_log_are_read_leniently(home, seed):
             assert type(item) is dict
             assert await memory.session.pop_item() == item
         assert await memory.session.get_items() == []
+
+
+@pytest.mark.parametrize("depth", [150, 500, 700, 5000])
+@on_a_loop
+async def test_items_nested_to_any_depth_give_only_our_own_errors(home, depth):
+    prompt = logs.message("user", "Hi", {"kind": "user", "agentsItems": [{"deep": "HERE"}]})
+    rows = logs.lines(*logs.opening(), logs.row("user/message", prompt, **APPEND), *logs.closing())
+    logs.put(home, b"".join(rows).replace(b'"HERE"', b"[" * depth + b"]" * depth))
+    with suppress(turnlog.TurnlogError), turnlog.open(home) as store, durable(store, "s") as memory:
+        assert list(await memory.session.pop_item()) == ["deep"]
+
+
+@on_a_loop
+async def test_history_comes_over_from_sqlite_session_even_while_a_call_awaits_approval(store):
+    clerk = agent([call("pay")], [say("Paid")], [call("risky")], [say("Done")])
+    with closing(SQLiteSession("s")) as old:
+        await run(clerk, "Pay", session=old)
+        state = approved(await run(clerk, "Risk it", session=old))
+        with durable(store, "s") as memory:
+            await memory.session.add_items(await old.get_items())
+    with durable(store, "s") as memory:
+        result = await run(clerk, state, **memory)
+        assert await memory.session.get_items() == result.to_input_list()
+    assert_sound(store)

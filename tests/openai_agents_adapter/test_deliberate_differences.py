@@ -85,6 +85,19 @@ async def test_reasoning_before_a_call_keeps_an_id_that_the_model_is_still_not_s
 
 
 @on_a_loop
+async def test_a_held_step_that_a_filter_drops_is_dropped_whole_in_a_later_block(store):
+    clerk = agent([call("pay"), call("risky"), call("transfer_to_other")], [say("Done")])
+    clerk.output_guardrails, clerk.tool_use_behavior = [polite], {"stop_at_tool_names": ["draw"]}
+    clerk.handoffs = [handoff(clerk.clone(name="other"), input_filter=remove_all_tools)]
+    with durable(store, "s") as memory:
+        state = approved(await run(clerk, "Pay", **memory))
+    with durable(store, "s") as memory:
+        await run(clerk, state, **memory)
+        items = await memory.session.get_items()
+    assert [item.get("role") for item in items] == ["user", "assistant"]
+
+
+@on_a_loop
 async def test_there_is_no_difference_when_a_guardrail_blocks_a_tools_answer(store):
     async def scenario(**arguments):
         clerk = agent([say("Wait"), call("rude")], output_guardrails=[polite])

@@ -109,7 +109,7 @@ class Record:
 
     def add(self, given: list[Json]) -> None:
         scribe = self._scribe
-        self._adopt(given)
+        self._adopt([id_of(item) for item in given if id_of(item) and kind_of(item) == "reply"])
         hooked = self._running or bool(self._ahead)
         if self._ahead:
             self._reconcile(given)
@@ -167,16 +167,16 @@ class Record:
         scribe.withdraw(start)
         self._write(wanted)
 
-    def _adopt(self, given: list[Json]) -> None:
-        """With an output guardrail, the SDK adds a paused step only in the run that resumes it."""
-        if not any(id_of(item) and kind_of(item) == "reply" for item in given):
-            return
-        tail = self._scribe.nodes[self._last_reply() :]
-        was_left_open = any(made_up(n) and ITEMS not in n.message["source"] for n in tail)
-        if was_left_open and tail[0].message["source"].get(EARLY):
-            ids = {id_of(item) for item in given}
-            if any(id_of(call) in ids for call in self._last_calls()):
-                self._ahead |= {n.seq for n in tail if n.message["role"] != "user"}
+    def _adopt(self, ids: list[str]) -> None:
+        """With an output guardrail, the SDK adds a paused step only in the run that resumes it.
+
+        Such a step was closed as a crash would close it, and not with results that say it waits.
+        """
+        tail = self._scribe.nodes[self._last_reply() :] if ids else []
+        waits = {ITEMS in node.message["source"] for node in tail if made_up(node)}
+        is_held = waits == {False} and tail[0].message["source"].get(EARLY)
+        if is_held and any(id_of(call) in ids for call in self._last_calls()):
+            self._ahead |= {node.seq for node in tail if node.message["role"] != "user"}
 
     def _resume(self, call: Call | None, ids: list[str], siblings: list[str]) -> None:
         """A saved run goes on. Any call that was paused with this one may start beside it."""
@@ -190,6 +190,7 @@ class Record:
                 "it. Start a new run: the model is told what is known of the call."
             )
         if calls:
+            self._adopt(ids)
             self._scribe.ask_again(list(calls.values()), NO_ITEMS)
 
     # Finding
