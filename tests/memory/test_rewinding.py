@@ -54,3 +54,12 @@ def test_rewinding_is_refused_inside_a_turn_or_behind_a_summary(store):
         for turns in (2, 0, "1"):
             with pytest.raises(turnlog.UsageError):
                 rewind(session, turns)
+
+
+def test_taking_a_turn_back_does_not_make_its_unknown_outcome_known(store):
+    with store.session("cut-off") as session:
+        with pytest.raises(KeyboardInterrupt), session.turn("pay") as turn:  # noqa: SIM117
+            with turn.step("p", "m") as step, step.run(call := step.tool_call("c1", "pay")):
+                raise KeyboardInterrupt
+        rewind(session)
+        assert session.unknown_calls == [call]

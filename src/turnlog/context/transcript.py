@@ -20,6 +20,7 @@ _PROBLEMS = {
     OUTCOME_UNKNOWN: "unknown",
     NOT_STARTED: "unstarted",
     "ABORTED_BEFORE_DISPATCH": "unstarted",
+    "AWAITING_APPROVAL": "unstarted",
 }
 
 

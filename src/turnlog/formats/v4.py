@@ -94,7 +94,7 @@ class V4(WritableDialect):
         if not life.in_step:
             drafts = [Draft("step/start", step), *drafts, Draft("step/end", step)]
         if not life.in_turn:
-            end = Draft("turn/end", turn | {"reason": {"kind": "completed"}})
+            end = Draft("turn/end", turn | {"reason": {"kind": "completed", "withdrawal": True}})
             drafts = [Draft("turn/start", turn), *drafts, end]
         return drafts
 

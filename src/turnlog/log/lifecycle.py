@@ -84,7 +84,9 @@ class Lifecycle(Struct):
                 self.turn, self.step, self.in_turn = as_count(data.get("turn")), 0, True
             case "turn/end":
                 self._cross(event.seq)
-                if as_object(data.get("reason")).get("kind") == "completed":
+                reason = as_object(data.get("reason"))
+                # Taking messages back takes a turn, in which nobody has checked anything.
+                if reason.get("kind") == "completed" and not reason.get("withdrawal"):
                     self.unknown = []
             case "compaction/start":
                 self.compaction = Bracket(data)

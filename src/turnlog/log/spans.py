@@ -133,6 +133,8 @@ class Spans:
             if event.type == "assistant/attempt":
                 yield call
                 continue
+            if "resumes" in event.data["message"]["source"]:  # A paused call, and no model's reply.
+                continue
             step = self._open.get("step")
             yield structs.replace(
                 call,
