@@ -29,6 +29,7 @@ _HEADINGS = [
 @click.argument("id", required=False)
 @click.option(
     "--by",
+    help="What each row adds up.",
     type=click.Choice(["session", "model", "project", "day"]),
     default="session",
     show_default=True,

@@ -95,9 +95,11 @@ def _remember(context: click.Context, option: click.Parameter, value: object) ->
 def _shared_options(function: Callable[..., Any]) -> Callable[..., Any]:
     """They are taken both before the command's name and after it."""
     shared: dict[str, Any] = {"callback": _remember, "expose_value": False}
-    store_help = "Where the sessions are. Default: $TURNLOG_STORE, else DSH's home."
+    store_help = (
+        "A home folder, SQLite file or PostgreSQL URL. Default: $TURNLOG_STORE, else DSH's home."
+    )
     for option in (
-        click.option("--json", is_flag=True, help="Print for programs.", **shared),
+        click.option("--json", is_flag=True, help="Print JSON, for programs.", **shared),
         click.option(
             "--root", metavar="FOLDER", help="A sessions folder outside a home.", **shared
         ),
@@ -130,10 +132,12 @@ class _Commands(click.Group):
 @click.version_option(package_name="turnlog")
 @_shared_options
 def main() -> None:
-    """A memory for agents that survives a crash, on DeepSeek Harness's files.
+    """A memory for agents that survives a crash, on the files of DeepSeek Harness (DSH).
 
-    ID is a session's id, or any start of it that is unique. The exit status is 0 when all is fine,
-    1 for a fault or a refusal, and 2 for wrong usage.
+    Start with `turnlog demo` or `turnlog ls`. `turnlog COMMAND --help` has an example.
+
+    ID is a session's id, or any start of it that is unique. SEQ is an event's number in its log.
+    The exit status is 0 when all is fine, 1 for a fault or a refusal, and 2 for wrong usage.
     """
     logging.getLogger("turnlog").handlers = [_Warnings()]
     for stream in (sys.stdout, sys.stderr):

@@ -16,7 +16,7 @@ from turnlog.cli.consent import agree, carry_out, changing_options
 from turnlog.cli.output import one_line, plural, print_json, say, tracked, warn, working
 
 
-@command("copy ~/.dsh /backup/dsh")
+@command("copy ~/.dsh ~/dsh-backup")
 @click.argument("source")
 @click.argument("destination")
 @click.argument("ids", nargs=-1)
@@ -28,8 +28,9 @@ def copy(
     ids: Sequence[str],
     compression: Literal["zstd", "none"] | None,
 ) -> int:
-    """Copy all or some sessions to another store, with their attachments.
+    """Copy or back up sessions and attachments to another store.
 
+    SOURCE and DESTINATION are locations, as for --store. With no IDS, it copies every session.
     Run again, it adds only what is new. It never overwrites: sessions that differ are reported.
     """
     app.location = source
@@ -84,7 +85,7 @@ def export(app: App, id: str, path: str, mask_secrets: bool, force: bool) -> Non
 
 @command("import trip.zip", name="import")
 @click.argument("file")
-@click.option("--id", help="The new session's id, for a list of messages.")
+@click.option("--id", metavar="ID", help="The new session's id, for a list of messages.")
 def import_(app: App, file: str, id: str | None) -> int:
     """Take in a ZIP, a log, or a list of OpenAI or Anthropic messages."""
     with working("Importing") as progress:

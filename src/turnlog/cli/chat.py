@@ -34,7 +34,7 @@ _COMMANDS = ("/goal", "/compact", "/rewind", "/fork", "/image", "/help")
 @command("chat trip --base-url http://localhost:11434/v1 --model qwen3")
 @click.argument("id", required=False)
 @endpoint_options
-@click.option("-p", "--prompt", help="Answer this and exit. - reads it from standard input.")
+@click.option("-p", "--prompt", help="Answer this and exit. '-' reads standard input.")
 @click.option(
     "--image", "images", multiple=True, metavar="PATH", help="Attach to the first message."
 )
@@ -48,7 +48,11 @@ _COMMANDS = ("/goal", "/compact", "/rewind", "/fork", "/image", "/help")
 @click.option("--shell", is_flag=True, help="Let the model run commands, asking you each time.")
 @click.option("--no-tools", is_flag=True, help="Offer no tools, for a model that takes none.")
 @click.option(
-    "--retries", type=click.IntRange(0), default=3, show_default=True, help="For each request."
+    "--retries",
+    type=click.IntRange(0),
+    default=3,
+    show_default=True,
+    help="How often to retry a request.",
 )
 @click.option("--new", is_flag=True, help="Start a new session.")
 def chat(app: App, id: str | None, prompt: str | None, new: bool, **options: Any) -> int:

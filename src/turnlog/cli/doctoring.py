@@ -119,7 +119,7 @@ def _undo(app: App, id: str | None, yes: bool, dry_run: bool) -> int:
 @click.option("-n", "--dry-run", is_flag=True, help="Only say what would be done.")
 @click.option("-y", "--yes", is_flag=True, hidden=True, expose_value=False)
 def upgrade(app: App, id: str | None, dry_run: bool) -> int:
-    """Publish v4 beside one old log, or beside all.
+    """Bring one old session, or all, up to format v4.
 
     The old log is kept, but DSH 0.1.5 and earlier will not see what is added after this.
     """

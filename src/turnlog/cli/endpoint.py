@@ -23,7 +23,7 @@ def endpoint_options(function: Callable[..., Any]) -> Callable[..., Any]:
         click.option(
             "--key-env",
             metavar="NAME",
-            help="Holds the key. Default: OPENAI_API_KEY, or for DeepSeek DEEPSEEK_API_KEY.",
+            help="The key's variable. Default: OPENAI_API_KEY, or for DeepSeek DEEPSEEK_API_KEY.",
         ),
         click.option(
             "--base-url",

@@ -44,7 +44,15 @@ def _index_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @command("search 'which train did we book?' --project .")
 @click.argument("query", nargs=-1, required=True)
-@click.option("-n", "--limit", type=click.IntRange(1), default=10, show_default=True)
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(1),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="At most N hits.",
+)
 @click.option(
     "-C",
     "--around",
@@ -53,12 +61,14 @@ def _index_options(function: Callable[..., Any]) -> Callable[..., Any]:
     metavar="N",
     help="Also show N messages on each side.",
 )
-@click.option("--project", metavar="FOLDER")
-@click.option("--session", metavar="ID")
-@click.option("--since", type=_TIME, metavar="DATE")
-@click.option("--until", callback=_end_of, metavar="DATE", help="A day alone means its end.")
-@click.option("--role", type=click.Choice(_ROLES))
-@click.option("--tool", metavar="NAME", help="Only its calls and results.")
+@click.option("--project", metavar="FOLDER", help="Only sessions of this working directory.")
+@click.option("--session", metavar="ID", help="Only this session.")
+@click.option("--since", type=_TIME, metavar="DATE", help="From this time on, such as 2025-03-01.")
+@click.option(
+    "--until", callback=_end_of, metavar="DATE", help="Up to this time. A day alone means its end."
+)
+@click.option("--role", type=click.Choice(_ROLES), help="Only this kind of message.")
+@click.option("--tool", metavar="NAME", help="Only this tool's calls and results.")
 @click.option(
     "--visible/--hidden", default=None, help="Only what the model still sees, or does not."
 )
@@ -127,9 +137,13 @@ def _highlighted(hit: Hit) -> None:
 )
 @click.argument("words", nargs=-1, metavar="[NOTE_ID] [TEXT]")
 @click.option("--user", is_flag=True, help="Your own notes, which every project sees.")
-@click.option("--project", metavar="FOLDER", default=".", help="Default: this folder.")
+@click.option("--project", metavar="FOLDER", default=".", help="Whose notes. Default: this folder.")
 def notes(app: App, action: str, words: tuple[str, ...], user: bool, project: str) -> None:
-    """List or change the notes of a project, or your own."""
+    """List or change the notes of a project, or your own.
+
+    A note is a fact for agents to recall later. Use `remember TEXT`, `revise NOTE_ID TEXT` or
+    `forget NOTE_ID`.
+    """
     from turnlog.recall import Notes
 
     if not {"list": not words, "forget": len(words) == 1, "revise": len(words) > 1}.get(
@@ -162,7 +176,11 @@ def notes(app: App, action: str, words: tuple[str, ...], user: bool, project: st
 @click.argument("id")
 @click.argument("seq", type=click.IntRange(0), required=False)
 def trace(app: App, id: str, seq: int | None) -> None:
-    """Show a session's family, or what an event replaced and was replaced by."""
+    """Show where a session or an event came from, and what it led to.
+
+    For a session, its ancestors, forks and subagents. With SEQ, an event's number, what that event
+    replaced and was replaced by.
+    """
     from turnlog.recall import trace_event, trace_session
 
     entry = app.find(id)

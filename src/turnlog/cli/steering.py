@@ -45,7 +45,10 @@ def describe_compaction(done: compaction.Compaction | None) -> str:
 @click.argument("id")
 @click.argument("turns", type=click.IntRange(1), default=1)
 def rewind(app: App, id: str, turns: int) -> None:
-    """Take the last turns out of the model's view. The log keeps them."""
+    """Take the last turns out of the model's view. The log keeps them.
+
+    TURNS is 1 by default. What their tools did stays done.
+    """
     with app.store.session(app.find(id).id) as session:
         count = compaction.rewind(session, turns)
     if app.json:

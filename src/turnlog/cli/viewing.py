@@ -53,9 +53,21 @@ def cat(app: App, id: str) -> None:
 
 @command("events trip --type 'tool/*' --from 100")
 @click.argument("id")
-@click.option("-t", "--type", "types", multiple=True, metavar="PATTERN", help="Only such types.")
 @click.option(
-    "--from", "first", type=click.IntRange(0), default=0, metavar="SEQ", help="Start here."
+    "-t",
+    "--type",
+    "types",
+    multiple=True,
+    metavar="PATTERN",
+    help="Only types that match; * is a wildcard.",
+)
+@click.option(
+    "--from",
+    "first",
+    type=click.IntRange(0),
+    default=0,
+    metavar="SEQ",
+    help="Start with this event.",
 )
 @click.option("--to", "last", type=click.IntRange(0), metavar="SEQ", help="End with this one.")
 def events(app: App, id: str, types: tuple[str, ...], first: int, last: int | None) -> None:
@@ -74,6 +86,7 @@ def events(app: App, id: str, types: tuple[str, ...], first: int, last: int | No
     "shape",
     type=click.Choice(["openai", "anthropic", "dsh"]),
     default="openai",
+    help="Whose shape of message.",
     show_default=True,
 )
 @click.option(
