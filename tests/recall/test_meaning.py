@@ -1,5 +1,6 @@
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from sayings import found, say
@@ -63,7 +64,7 @@ def test_a_missing_library_or_model_says_what_to_do(files, monkeypatch):
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
     with pytest.raises(turnlog.TurnlogError, match="embeddings"):
         Recall(files, embed=True)
-    library = SimpleNamespace(SentenceTransformer=open)
+    library = SimpleNamespace(SentenceTransformer=Mock(side_effect=OSError))
     monkeypatch.setitem(sys.modules, "sentence_transformers", library)
     with pytest.raises(turnlog.UsageError, match="check its name or folder"):
         Recall(files, embed="no/such/model")

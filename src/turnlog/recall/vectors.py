@@ -30,7 +30,7 @@ class LocalModel:
         self.name = name
         try:
             # Half precision, which some models are stored in, is slow on most processors.
-            self._model = SentenceTransformer(name).float()
+            self._model = SentenceTransformer(name, model_kwargs={"dtype": "float32"})
         except (OSError, ValueError) as error:
             raise UsageError(
                 f"cannot load the model {name!r} ({error!s:.200}); check its name or folder"
