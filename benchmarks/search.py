@@ -112,7 +112,8 @@ def measure(store, home, messages, rebuild):
     with Recall(store) as recall:
         building = timed(recall.catch_up)
     rate, size = messages / building, megabytes(home / "cache")
-    print(f"index: {size:,.0f} MB in {building:.0f} s, {rate:,.0f} messages a second")
+    if rebuild:
+        print(f"index: {size:,.0f} MB in {building:.0f} s, {rate:,.0f} messages a second")
     with Recall(store) as recall:
         print(f"nothing new: {1000 * median(timed(recall.catch_up) for _ in range(9)):.1f} ms")
         for kind, query in queries(random.Random(1)).items():

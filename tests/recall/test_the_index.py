@@ -187,6 +187,7 @@ for n in range(15):
 """
 
 
+@pytest.mark.slow
 def test_processes_write_search_and_remove_at_once(files, recall, home):
     with ExitStack() as stack:
         workers = [stack.enter_context(child(SEARCHER, home, name)) for name in "abc"]

@@ -82,7 +82,8 @@ def _best(db: sqlite3.Connection, terms: list[Term], where: Filter, count: int) 
         if rare < len(terms):
             if rare:
                 rarer, commoner = _any_of(terms[:rare]), _any_of(terms[rare:])
-                found = having(rarer, commoner) + having(rarer)
+                found = having(rarer, commoner)
+                found = list(dict.fromkeys(found[: -(-count // 2)] + having(rarer) + found))[:count]
             else:  # It takes all of them to narrow the choice.
                 found = having(*(term.match for term in terms))
             return found if len(set(found)) >= count else found + having(_any_of(terms))
@@ -119,7 +120,7 @@ def _ranked(
     scoring = f"SELECT rowid, -bm25(words) FROM words WHERE words MATCH ? AND +rowid {_AMONG}"
     by_term = [dict(db.execute(scoring, [term.match, among])) for term in terms]
     meaning = likeness.of([c.id for c in candidates]) if likeness else {}
-    scores = rank(query, candidates, by_term, meaning)
+    scores = rank(query, candidates, by_term, meaning, top=count // 3)
     times = {c.id: c.time for c in candidates}
     return sorted(scores.items(), key=lambda item: (-item[1], -times[item[0]], item[0]))
 

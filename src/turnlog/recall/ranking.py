@@ -4,6 +4,7 @@ message after the one with the question's words, and it matters who spoke, and w
 from __future__ import annotations
 
 import calendar
+import heapq
 import math
 import re
 from collections import defaultdict
@@ -71,7 +72,7 @@ class Candidate(Struct, frozen=True, gc=False):
 
 
 def rank(
-    query: Query, candidates: list[Candidate], by_term: list[Scores], meaning: Scores
+    query: Query, candidates: list[Candidate], by_term: list[Scores], meaning: Scores, top: int
 ) -> Scores:
     """`by_term` has each term's BM25 score for each candidate that has the term."""
     scores = _by_words(query, candidates, by_term)
@@ -79,9 +80,14 @@ def rank(
         scores[id] = scores.get(id, 0) + score
     if query.is_question:
         question = _Question(query.text, {c.speaker for c in candidates if c.speaker})
-        for c in candidates:
-            if c.id in scores:
-                scores[c.id] += question.fit(c)
+        scored = [c for c in candidates if c.id in scores]
+        for c in scored:
+            scores[c.id] += question.fit(c)
+        # Reading a text is the slow part, so it is spared where it could not lift one into the top.
+        floor = min(heapq.nlargest(top, scores.values()), default=0) - question.most_for_wording
+        for c in scored:
+            if scores[c.id] >= floor:
+                scores[c.id] += question.wording(c)
     return scores
 
 
@@ -141,6 +147,7 @@ class _Question:
     def __init__(self, text: str, speakers: set[str]) -> None:
         self._period = _Period.named_in(text)
         self._when = _TELLS_WHEN[bool(_ASKS_WHEN.search(text))]
+        self.most_for_wording = self._when + _PERSONAL
         self._named = {
             name
             for name in speakers
@@ -158,12 +165,16 @@ class _Question:
         return (
             score
             + _SPEAKER * (c.speaker in self._named)
-            + self._when * bool(_SAYS_WHEN.search(c.start))
             + _LENGTH * math.log(len(c.start) / _USUAL_CHARS)
             + _OPENS * (c.id % SESSION_SPAN <= 2)  # A first exchange brings the news, or the task.
-            + _PERSONAL * bool(_FIRST_PERSON.search(c.start))
             + _ASKS * c.asks
         )
+
+    def wording(self, c: Candidate) -> float:
+        if c.role not in ("user", "assistant"):
+            return 0
+        dated, personal = _SAYS_WHEN.search(c.start), _FIRST_PERSON.search(c.start)
+        return self._when * bool(dated) + _PERSONAL * bool(personal)
 
 
 class _Period(Struct, frozen=True):
