@@ -117,6 +117,19 @@ def test_a_late_turn_takes_no_more_room_than_an_early_one(store, build):
     assert len(mirrored(store)) == 24
 
 
+def test_a_message_that_is_changed_in_place_is_saved_again(store):
+    def marking(values):
+        first = values["messages"][0]
+        first.additional_kwargs["seen"] = True if first.additional_kwargs else 1
+        return {"messages": [AIMessage("Seen")]}
+
+    graph, marks = around(marking, TurnlogSaver(store)), []
+    for _ in range(2):
+        graph.invoke(prompt("Hello"), THREAD, durability="sync")
+        marks.append(repr(graph.get_state(THREAD).values["messages"][0].additional_kwargs))
+    assert marks == ["{'seen': 1}", "{'seen': True}"]
+
+
 def test_unusual_messages_come_back_whole(store):
     picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
     twice = [{"id": "same", "name": name, "args": {"x": float("inf")}} for name in ("f", "")]

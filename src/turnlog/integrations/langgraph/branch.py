@@ -111,9 +111,9 @@ def _lines(value: Any) -> list[Line]:
 
 def _fold(lines: list[Line], writes: Iterable[Any]) -> list[Line]:
     """As `add_messages` would. For another reducer it is a guess, which a checkpoint corrects."""
-    found: dict[object, Line] = {}
-    for n, line in enumerate(lines):
-        found[line[0] if line[0] and line[0] not in found else n] = line
+    found: dict[object, Line] = {line[0] or n: line for n, line in enumerate(lines)}
+    if len(found) < len(lines):  # This reducer does not go by ids.
+        found = dict(enumerate(lines))
     keys = {line[1] for line in lines}
     for message in (message for value in writes for message in messages_in(value)):
         if isinstance(message, RemoveMessage):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -78,35 +79,40 @@ def said_by(message: BaseMessage) -> Said:
 
 
 class Mirror:
+    """It lasts while the session is open, so nobody else changes the surface."""
+
     def __init__(self, scribe: Scribe, history: History) -> None:
         self._scribe = scribe
         self._history = history
+        self._matched: list[str] | None = None
 
     def match(self, lines: Sequence[Line]) -> None:
         """Withdraw what the state no longer has, and add what is new."""
         keys = [line[1] for line in lines]
+        if self._matched is not None and self._matched == keys[: len(self._matched)]:
+            missing = list(range(len(self._matched), len(keys)))
+        else:
+            missing = self._withdraw(keys)
+        self._add(said_by(message) for n in missing for message in messages_in([lines[n][2]]))
+        self._matched = keys
+
+    def _withdraw(self, keys: list[str]) -> list[int]:
+        """Returns the positions of the keys that are then missing."""
         while True:
             have, positions = self._shown()
             if have == keys[: len(have)]:
-                missing = list(range(len(have), len(keys)))
-                break
+                return list(range(len(have), len(keys)))
             old, new = _exchanges(have), _exchanges(keys)
             same = _in_common(old, new)
             if same == len(old):
-                missing = [n for exchange in new[same:] for n in exchange.values()]
-                break
+                return [n for exchange in new[same:] for n in exchange.values()]
             if same == len(old) - 1 and same < len(new) and _begins(new[same], old[same]):
-                missing = [n for key, n in new[same].items() if key not in old[same]]
-                missing += [n for exchange in new[same + 1 :] for n in exchange.values()]
-                break
+                results = [n for key, n in new[same].items() if key not in old[same]]
+                return results + [n for exchange in new[same + 1 :] for n in exchange.values()]
             # If a stretch was only removed, as by trimming, what follows it can stay.
             kept = (n for n in range(same + 1, len(old)) if _in_common(old[n:], new[same:]))
-            start, stop = (
-                None if n is None else positions[min(old[n].values())]
-                for n in (same, next(kept, None))
-            )
-            self._scribe.withdraw(start or 0, stop)
-        self._add(said_by(message) for n in missing for message in messages_in([lines[n][2]]))
+            starts = [positions[min(old[n].values())] for n in (same, *islice(kept, 1))]
+            self._scribe.withdraw(*starts)
 
     def _shown(self) -> tuple[list[str], list[int]]:
         keys = [node.message["source"].get(MIRRORED) for node in self._scribe.nodes]

@@ -14,6 +14,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnlog.errors import SessionLockedError, TurnlogError
 from turnlog.integrations.langgraph.branch import START, Branch, snapshot_in
+from turnlog.integrations.langgraph.dumping import Dumper
 from turnlog.integrations.langgraph.history import CHECKPOINT, WRITES, Held, History, Saved, Written
 from turnlog.integrations.langgraph.mirror import Mirror
 from turnlog.integrations.langgraph.runs import Run
@@ -34,6 +35,7 @@ class Thread:
         self._store = store
         self._messages_key = messages_key
         self._scribe: Scribe | None = None
+        self._mirror: Mirror
         self._holds = 0
         self._early: dict[str, list[Callable[[Scribe], None]]] = {}
         """Writes that overtook their checkpoint. They mean nothing without it, so they wait."""
@@ -41,6 +43,7 @@ class Thread:
 
     def forget(self, id: str) -> None:
         self.history = History(id)
+        self._dump = Dumper().dump
         self._branch = Branch(self.history, self._messages_key) if self._messages_key else None
 
     @property
@@ -110,7 +113,7 @@ class Thread:
         checked: bool,
     ) -> None:
         state, source = checkpoint["channel_values"], metadata.get("source")
-        dumped = {name: _dump(serde, state[name]) for name in versions if name in state}
+        dumped = {name: self._dump(serde, state[name]) for name in versions if name in state}
         rest = serde.dumps_typed({k: v for k, v in checkpoint.items() if k != "channel_values"})
         about = serde.dumps_typed(metadata)
         with self.holding():
@@ -119,13 +122,13 @@ class Thread:
             with self._writing() as scribe:
                 if self._branch and not ns:
                     changed = dumped.get(self._messages_key or "")
-                    Mirror(scribe, self.history).match(
+                    self._mirror.match(
                         self._branch.advance(serde, parent, checkpoint, changed, source == "input")
                     )
                 new = Additions(self.history.values, self.history.lists_near(ns))
                 for name in dumped:
                     if members := snapshot_in(state[name]):
-                        _hold(new, name, members, _dump(serde, members))  # For it to cite.
+                        _hold(new, name, members, self._dump(serde, members))  # For it to cite.
                 # The messages first, since other values may hold a copy of them.
                 held = {
                     name: _hold(new, name, state[name], dumped[name])
@@ -149,14 +152,14 @@ class Thread:
         task: str,
         path: str,
     ) -> None:
-        dumped = [_dump(serde, value) for _, value in writes]
+        dumped = [self._dump(serde, value) for _, value in writes]
         said = [value for name, value in writes if name == self._messages_key and not ns]
 
         def write(scribe: Scribe) -> None:
             history = self.history
             if self._branch and said and checkpoint == history.latest.get(""):
                 # Mirrored at once, so that the write can point at the text and need not hold it.
-                Mirror(scribe, history).match(self._branch.write(serde, checkpoint, said))
+                self._mirror.match(self._branch.write(serde, checkpoint, said))
             new = Additions(history.values, history.lists_near(ns))
             held = [
                 (WRITES_IDX_MAP.get(name, index), name, _hold(new, name, value, dumped[index]))
@@ -214,7 +217,7 @@ class Thread:
             except BaseException:
                 scribe.session.close()
                 raise
-            self._scribe = scribe
+            self._scribe, self._mirror = scribe, Mirror(scribe, self.history)
             if self._branch:
                 self._branch.forget_writes()
         return self._scribe
@@ -238,15 +241,7 @@ class Thread:
         self.history.apply(Event(kind, seq, 0, data))
 
 
-def _dump(serde: SerializerProtocol, value: Any) -> Any:
-    """Members are compared by content, since a message can be changed under its id."""
-    if type(value) is list and not (value and isinstance(value[0], float)):
-        return [serde.dumps_typed(member) for member in value]
-    return serde.dumps_typed(value)
-
-
 def _hold(new: Additions, channel: str, value: Any, dumped: Any) -> Held:
     if not isinstance(dumped, list):
         return Held(new.value(dumped))
-    members = [new.value(typed, member) for member, typed in zip(value, dumped, strict=True)]
-    return Held(new.sequence(members, channel), True)
+    return Held(new.sequence(new.members(dumped, value), channel), True)

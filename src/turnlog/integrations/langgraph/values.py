@@ -137,12 +137,21 @@ class Additions:
                 self._plain[number] = typed[1]
         return number
 
+    def members(self, dumped: list[Typed], sources: list[object]) -> list[int]:
+        known = self._known._numbers.get
+        return [
+            (type(typed[1]) is bytes and known(typed)) or self.value(typed, source)
+            for typed, source in zip(dumped, sources, strict=True)
+        ]
+
     def sequence(self, members: list[int], channel: str) -> int:
         base = self._near.get(channel)
         old = [] if base is None else self._known.members(base)
         start = old.index(members[0]) if members and members[0] in old else 0
-        pairs = enumerate(zip(old[start:], members, strict=False))
-        shared = next((n for n, (a, b) in pairs if a != b), min(len(old) - start, len(members)))
+        shared = len(old) - start
+        if old[start:] != members[:shared]:
+            pairs = enumerate(zip(old[start:], members, strict=False))
+            shared = next((n for n, (a, b) in pairs if a != b), len(members))
         number = self._list(
             Listed(base if shared else None, start, start + shared, members[shared:])
         )

@@ -1,0 +1,39 @@
+"""Serialising a channel, at little cost for the messages that have not changed."""
+
+from __future__ import annotations
+
+import marshal
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from turnlog.integrations.langgraph.values import Typed
+
+
+class Dumper:
+    """A message can be changed in place or under its id, so it is known again only by its fields.
+
+    `marshal` spells those exactly, several times as fast as a serialiser. It is never read back.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[type, bytes], Typed] = {}
+
+    def dump(self, serde: SerializerProtocol, value: Any) -> Any:
+        """A list gives a list, so that its members are stored one by one. A vector is kept whole."""
+        if type(value) is list and not (value and isinstance(value[0], float)):
+            return [self._member(serde, member) for member in value]
+        return serde.dumps_typed(value)
+
+    def _member(self, serde: SerializerProtocol, value: Any) -> Typed:
+        # An artifact may be an array, which `marshal` would take for its bytes alone.
+        if BaseMessage not in type(value).__mro__ or value.__dict__.get("artifact") is not None:
+            return serde.dumps_typed(value)
+        try:
+            key = type(value), marshal.dumps((value.__dict__, value.__pydantic_extra__), 2)
+        except ValueError:  # It holds more than plain data.
+            return serde.dumps_typed(value)
+        if (typed := self._known.get(key)) is None:
+            typed = self._known[key] = serde.dumps_typed(value)
+        return typed
