@@ -5,6 +5,7 @@ import json
 import os
 import sqlite3
 from time import perf_counter as now
+from time import process_time
 
 from meters import per_step, serve, size_of, turns
 
@@ -100,7 +101,7 @@ def write_langgraph(path, workload, count, saver="sqlite"):
 
         held = turnlog.open(path)
         graph = builder.compile(TurnlogSaver(held))
-    seconds, config = [], {"configurable": {"thread_id": "bench"}}
+    seconds, config, cpu = [], {"configurable": {"thread_id": "bench"}}, process_time()
     for turn in turns(workload, count):
         script[:], start = turn["steps"], now()
         graph.invoke({"messages": [HumanMessage(turn["user"])]}, config, durability="sync")
@@ -109,7 +110,12 @@ def write_langgraph(path, workload, count, saver="sqlite"):
         _require_syncing(held)
     held.close()
     stored = size_of(path if saver == "sqlite" else f"{path}/sessions")
-    return {"ms": per_step(seconds), "bytes": stored}
+    return {
+        "ms": per_step(seconds),
+        "cpu_ms": 1000 * (process_time() - cpu) / len(seconds),
+        "bytes": stored,
+        "cache_bytes": size_of(path) - stored,
+    }
 
 
 def resume_agents(path):

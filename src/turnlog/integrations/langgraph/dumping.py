@@ -21,7 +21,7 @@ class Dumper:
         self._known: dict[tuple[type, bytes], Typed] = {}
 
     def dump(self, serde: SerializerProtocol, value: Any) -> Any:
-        """A list gives a list, so that its members are stored one by one. A vector is kept whole."""
+        """A list gives a list, to be stored member by member. A vector is kept whole."""
         if type(value) is list and not (value and isinstance(value[0], float)):
             return [self._member(serde, member) for member in value]
         return serde.dumps_typed(value)
