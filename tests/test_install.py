@@ -1,4 +1,4 @@
-"""Installed as a user would install it, far from the checkout, the demo runs."""
+"""Installed as a user would install it, far from the checkout, the demo and the viewer run."""
 
 import json
 import os
@@ -7,7 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
+from support.commands import crashed
+from support.viewer import VIEWS, served
 
 pytestmark = pytest.mark.slow
 
@@ -41,10 +44,21 @@ def demo_of(requirement, folder):
     return json.loads(run(folder / "env" / BIN / "turnlog", "demo", "--json", cwd=folder))
 
 
-def test_the_demo_runs_from_a_wheel(checkout, tmp_path):
+def test_the_demo_and_the_viewer_run_from_a_wheel(checkout, tmp_path):
     run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", cwd=checkout)
     [wheel] = (tmp_path / "dist").glob("*.whl")
-    assert demo_of(wheel, tmp_path) == OUTCOME
+    assert demo_of(f"{wheel}[web]", tmp_path) == OUTCOME
+    crashed(tmp_path / "home", "s")
+    command = [tmp_path / "env" / BIN / "turnlog", "--store", "home"]
+    env = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+    with (
+        served(None, command, cwd=tmp_path, env=env) as url,
+        httpx2.Client(base_url=url.partition("/?")[0], trust_env=False, timeout=60) as client,
+    ):
+        assert "Book and pay" in client.get(url).text
+        static = ["/static/style.css", "/static/viewer.js", "/static/icon.svg"]
+        for address in (*static, "/search?q=book", *(f"/s/s{view}" for view in VIEWS)):
+            assert client.get(address).status_code == 200
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

@@ -98,17 +98,20 @@ class Outline:
         self._start(store, entry)
 
     def refresh(self) -> None:
-        """Start again if it was closed, or if the log has done anything but grow."""
+        """Start again if it was closed, or the log has changed and no writer is seen to explain it."""
         before, self._found = self._found, find(self._origin.backend, self._found.id)
         now = self._found
         if (
             self._closed
             or (before.header, before.path) != (now.header, now.path)
             or before.size > now.size
-            or (self.damage and before.revision != now.revision)
+            or (before.revision != now.revision and (self.damage or not self._is_written(now)))
         ):
             self.close()
             self._start(self._origin, now)
+
+    def _is_written(self, entry: Entry) -> bool:
+        return self.live or self._origin.backend.is_live(entry)
 
     def _start(self, store: Store, entry: Entry, damage: str | None = None) -> None:
         self.store, self.entry, self._closed = store, entry, False
