@@ -34,7 +34,7 @@ TARGETS = [
 ]
 # fmt: on
 _UNITS = {"ms": "ms", "whole_ms": "ms", "us": "µs", "rss_mb": "MB"}
-_UNITS |= {"bytes": "MB", "cache_bytes": "MB"}
+_UNITS |= {"cpu_ms": "ms", "bytes": "MB", "cache_bytes": "MB"}
 _NAMES = {backend: f"turnlog, {backend}" for backend in BACKENDS} | {
     "files, no cache": "turnlog, files, cache deleted",
     "bare": "A bare append",
@@ -150,6 +150,15 @@ def streaming(results):
     return table(["Command", "Time", "Ratio", "Peak memory"], rows)
 
 
+def langgraph(results):
+    keys = ("bytes", "cache_bytes", "ms", "cpu_ms")
+    rows = [
+        [*name.split(), *(cell(results, f"langgraph/{name}/{key}") for key in keys)]
+        for name in results["langgraph"]
+    ]
+    return table(["Saver", "Turns", "Size", "Caches", "Step", "Processor time for a turn"], rows)
+
+
 def tables(results):
     made = {
         "conditions": table(["Conditions", ""], map(list, results["conditions"].items())),
@@ -157,7 +166,7 @@ def tables(results):
         "stores": stores(results),
     }
     return made | {
-        f.__name__: f(results) for f in (crowd, fleet, streaming) if f.__name__ in results
+        f.__name__: f(results) for f in (crowd, fleet, streaming, langgraph) if f.__name__ in results
     }
 
 

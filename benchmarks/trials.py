@@ -80,6 +80,20 @@ def step(lab, turns=100):
     return interleaved(5, rivals) | interleaved(3, graphs)
 
 
+def langgraph(lab):
+    """`SqliteSaver` would need some 30 GB for the longer thread."""
+
+    def graph(saver, turns):
+        try:
+            return peer("write_langgraph", path := lab.fresh(), lab.workload, turns, saver)
+        finally:
+            remove(path)
+
+    rivals = {"SqliteSaver 100": partial(graph, "sqlite", 100)}
+    rivals["TurnlogSaver 100"] = partial(graph, "turnlog", 100)
+    return interleaved(3, rivals) | {"TurnlogSaver 1000": [graph("turnlog", 1000)]}
+
+
 def ageing(lab):
     said = probe("ageing", lab.fresh(), lab.workload, 10, 10_000, 100)
     return {name: [{"ms": ms} for ms in each] for name, each in said.items()}
@@ -208,4 +222,4 @@ def _can_import(module):
 
 
 _ALL = (step, ageing, delta, resume, first_open, compacted, listing, importing, crowd, fleet)
-TRIALS = {trial.__name__: trial for trial in (*_ALL, streaming)}
+TRIALS = {trial.__name__: trial for trial in (*_ALL, streaming, langgraph)}

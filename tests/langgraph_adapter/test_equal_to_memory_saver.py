@@ -141,7 +141,7 @@ def inner_history_of(saver):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, MORE))]
+    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, MORE))]
 )
 def test_states_and_history_equal_those_of_the_in_memory_saver(store, home, seed):
     state, broken = Delta if seed % 3 == 2 else Plain, threading.Event()

@@ -167,3 +167,18 @@ def test_where_no_run_can_be_found_a_stale_one_is_still_refused(store, monkeypat
             graph.invoke(prompt("Two"), THREAD, durability="sync")
     assert texts(graph) == mirrored(store) == ["One", "", "Two", *TURN]
     assert store.verify("t").faults == ()
+
+
+def test_of_two_runs_that_both_find_a_thread_new_one_is_refused(any_store, location):
+    class Overtaken(TurnlogSaver):
+        def put(self, *arguments):
+            with turnlog.open(location) as other:
+                agent(TurnlogSaver(other, wait=0)).invoke(prompt("First"), THREAD)
+            return super().put(*arguments)
+
+    with pytest.raises(SessionLockedError):
+        agent(Overtaken(any_store)).invoke(prompt("Second"), THREAD, durability="sync")
+    graph = agent(TurnlogSaver(any_store))
+    graph.invoke(prompt("Third"), THREAD)
+    assert "Second" not in texts(graph)
+    assert (mirrored(any_store), any_store.verify("t").faults) == (texts(graph), ())
