@@ -170,16 +170,25 @@ def tables(results):
     }
 
 
-def headline(results):
-    def both(trial):
-        ours, dsh = (number(middle(results, f"{trial}/{who}/ms")) for who in ("files", "DSH"))
-        return f"{ours} ms (DSH: {dsh})"
+HEADLINES = {
+    "README.md": {
+        "step": "A durable step takes {} ms (DSH: {}).",
+        "resume": "Resuming 1,000 turns takes {} ms (DSH: {}).",
+        "compacted": "Resuming a million events, compacted to 300 messages, takes {} ms (DSH: {}).",
+    },
+    "README.zh-CN.md": {
+        "step": "持久化一步耗时 {} ms（DSH：{}）。",
+        "resume": "恢复 1,000 轮对话耗时 {} ms（DSH：{}）。",
+        "compacted": "恢复一百万条事件（已压缩为 300 条消息）耗时 {} ms（DSH：{}）。",
+    },
+}
 
-    return (
-        f"- A durable step takes {both('step')}.\n"
-        f"- Resuming 1,000 turns takes {both('resume')}.\n"
-        f"- Resuming a million events, compacted to 300 messages, takes {both('compacted')}."
-    )
+
+def headline(results, page):
+    def both(trial):
+        return (number(middle(results, f"{trial}/{who}/ms")) for who in ("files", "DSH"))
+
+    return "\n".join(f"- {line.format(*both(trial))}" for trial, line in HEADLINES[page].items())
 
 
 def rewrite(page, parts):

@@ -113,7 +113,8 @@ def main():
         if chosen.write_docs:
             shutil.copyfile(chart, HERE.parent / "docs" / "speed.svg")
             report.rewrite(HERE.parent / "docs" / "speed.md", tables)
-            report.rewrite(HERE.parent / "README.md", {"headline": report.headline(results)})
+            for page in report.HEADLINES:
+                report.rewrite(HERE.parent / page, {"headline": report.headline(results, page)})
     elif chosen.write_docs:
         sys.exit("The kept results lack some trials, so the docs were left as they are.")
 
