@@ -95,9 +95,8 @@ def write_langgraph(path, workload, count, saver="sqlite"):
         held = sqlite3.connect(path, check_same_thread=False)
         graph = builder.compile(SqliteSaver(held))
     else:
-        from turnlog.integrations.langgraph import TurnlogSaver
-
         import turnlog
+        from turnlog.integrations.langgraph import TurnlogSaver
 
         held = turnlog.open(path)
         graph = builder.compile(TurnlogSaver(held))

@@ -138,6 +138,30 @@ def listing(location):
     return {"ms": 1000 * (now() - start), "sessions": count}
 
 
+def view(location):
+    """The first request for the transcript, and then for its end, from a viewer just started."""
+    import json
+    import subprocess
+    import sys
+    from urllib.request import urlopen
+
+    words = [sys.executable, "-m", "turnlog", "--store", location, "serve", "--port", "0", "--json"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as server:
+        base, token = json.loads(server.stdout.readline())["url"].split("/?")
+
+        def fetch(path):
+            start = now()
+            with urlopen(f"{base}{path}{token}") as response:
+                response.read()
+            return 1000 * (now() - start)
+
+        try:
+            fetch("/static/icon.svg?")
+            return {"ms": fetch("/s/bench?"), "whole_ms": fetch("/s/bench?end&")}
+        finally:
+            server.terminate()
+
+
 def crowd(location, workload, sessions, count):
     """Many sessions streaming at once on one event loop, each yielding after every ten deltas."""
     import asyncio

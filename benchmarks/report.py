@@ -159,15 +159,22 @@ def langgraph(results):
     return table(["Saver", "Turns", "Size", "Caches", "Step", "Processor time for a turn"], rows)
 
 
+def viewer(results):
+    rows = [
+        [f"{int(name):,}", *(cell(results, f"viewer/{name}/{key}") for key in ("ms", "whole_ms"))]
+        for name in results["viewer"]
+    ]
+    return table(["Messages", "The transcript's first page", "Then its last"], rows)
+
+
 def tables(results):
     made = {
         "conditions": table(["Conditions", ""], map(list, results["conditions"].items())),
         "targets": targets(results),
         "stores": stores(results),
     }
-    return made | {
-        f.__name__: f(results) for f in (crowd, fleet, streaming, langgraph) if f.__name__ in results
-    }
+    others = (crowd, fleet, streaming, langgraph, viewer)
+    return made | {f.__name__: f(results) for f in others if f.__name__ in results}
 
 
 HEADLINES = {

@@ -1,6 +1,5 @@
 """What is measured. Each trial returns lists of samples by name, and takes rivals in turn."""
 
-import importlib
 import os
 import sys
 import time
@@ -14,6 +13,7 @@ BACKENDS = ("files", "SQLite", "PostgreSQL")
 WRITERS = (1, 2, 4, 8)
 CROWDS = (100, 1000)
 STREAMED = (300, 3000)
+VIEWED = (20, 17_000)
 GRAPH_TURNS = 20
 COMMANDS = ("cat", "events", "verify", "copy", "export to ZIP", "export to Markdown")
 
@@ -29,6 +29,7 @@ def build_fixtures(lab, names):
 
     fixtures = {
         "compacted_x10": ("compacted", ours(10 * BIG, 0, 50)),
+        **{f"viewed_{turns}": ("viewer", ours(turns)) for turns in VIEWED},
         "million": ("first_open", dsh("write", lab.workload, BIG)),
         "thousand_dsh": ("resume", dsh("write", lab.workload, 1000)),
         "many": ("listing", lambda path: probe("build_many", path, 5000)),
@@ -65,33 +66,24 @@ def step(lab, turns=100):
         said = lab.dsh("write", lab.fresh(), lab.workload, turns)
         return {"ms": said["flush_ms"] / (6 * turns), "whole_ms": said["med_ms"]}
 
-    def graph(saver):
-        return peer("write_langgraph", lab.fresh(), lab.workload, GRAPH_TURNS, saver)
-
     rivals = {
         "bare": lambda: peer("write_bare", lab.fresh(), lab.workload, turns),
         **{backend: partial(ours, backend) for backend in BACKENDS},
         "SQLiteSession": lambda: peer("write_agents", lab.fresh(), lab.workload, turns),
         "DSH": dsh,
     }
-    graphs = {"SqliteSaver": partial(graph, "sqlite")}
-    if _can_import("turnlog.integrations.langgraph"):
-        graphs["TurnlogSaver"] = partial(graph, "turnlog")
+    graphs = {
+        name: partial(_graph, lab, saver, GRAPH_TURNS)
+        for name, saver in (("SqliteSaver", "sqlite"), ("TurnlogSaver", "turnlog"))
+    }
     return interleaved(5, rivals) | interleaved(3, graphs)
 
 
 def langgraph(lab):
     """`SqliteSaver` would need some 30 GB for the longer thread."""
-
-    def graph(saver, turns):
-        try:
-            return peer("write_langgraph", path := lab.fresh(), lab.workload, turns, saver)
-        finally:
-            remove(path)
-
-    rivals = {"SqliteSaver 100": partial(graph, "sqlite", 100)}
-    rivals["TurnlogSaver 100"] = partial(graph, "turnlog", 100)
-    return interleaved(3, rivals) | {"TurnlogSaver 1000": [graph("turnlog", 1000)]}
+    rivals = {"SqliteSaver 100": partial(_graph, lab, "sqlite", 100)}
+    rivals["TurnlogSaver 100"] = partial(_graph, lab, "turnlog", 100)
+    return interleaved(3, rivals) | {"TurnlogSaver 1000": [_graph(lab, "turnlog", 1000)]}
 
 
 def ageing(lab):
@@ -208,18 +200,22 @@ def streaming(lab):
     return interleaved(1, {f"{name} {turns}": partial(run, name, turns) for name, turns in pairs})
 
 
+def viewer(lab):
+    homes = {str(6 * turns): lab.folder / f"viewed_{turns}" for turns in VIEWED}
+    return interleaved(3, {name: partial(probe, "view", home) for name, home in homes.items()})
+
+
 def _uncached(name, home):
     remove(home / "cache")
     return probe(name, home)
 
 
-def _can_import(module):
+def _graph(lab, saver, turns):
     try:
-        importlib.import_module(module)
-    except ImportError:
-        return False
-    return True
+        return peer("write_langgraph", path := lab.fresh(), lab.workload, turns, saver)
+    finally:
+        remove(path)
 
 
 _ALL = (step, ageing, delta, resume, first_open, compacted, listing, importing, crowd, fleet)
-TRIALS = {trial.__name__: trial for trial in (*_ALL, streaming, langgraph)}
+TRIALS = {trial.__name__: trial for trial in (*_ALL, streaming, langgraph, viewer)}
