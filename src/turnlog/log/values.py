@@ -101,8 +101,6 @@ def printable(text: str) -> str:
     """Text in which a terminal finds nothing to obey."""
     if text.isprintable():  # No control, format mark or half an emoji is.
         return text
-    if text.isprintable():
-        return text
     return escape_controls(well_formed(text).replace("\r\n", "\n"))
 
 

@@ -98,7 +98,7 @@ class Outline:
         self._start(store, entry)
 
     def refresh(self) -> None:
-        """Start again if it was closed, or the log has changed and no writer is seen to explain it."""
+        """Start again if it was closed, or the log has changed with no writer to explain it."""
         before, self._found = self._found, find(self._origin.backend, self._found.id)
         now = self._found
         if (
