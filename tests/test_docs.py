@@ -124,7 +124,7 @@ def shell_calls(page):
     return [words for block in SHELL.findall(PAGES[page]) for words in calls_in(block)]
 
 
-@pytest.mark.parametrize("page", filter(shell_calls, PAGES))
+@pytest.mark.parametrize("page", [page for page in PAGES if shell_calls(page)])
 def test_the_commands_of_a_page_parse_and_those_that_can_run_in_order(page, scratch):
     for words in filter(can_run, shell_calls(page)):
         run(words, scratch)

@@ -85,7 +85,7 @@ def assert_nested_and_counted_as_usage_does(spans, home, id="s"):
     assert len(named(spans, "chat")) == usage["calls"]
     with turnlog.open(home) as store:  # Usage counts no time for a call until its result is stored.
         unstored = {
-            e.data["message"]["toolCallId"]
+            e.data["message"]["source"]["callId"]
             for e in store.inspect(id).closers
             if e.type == "tool/result"
         }

@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import WRITES_IDX_MAP, ChannelVersions, Checkpoint
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from turnlog.errors import SessionLockedError, TurnlogError
+from turnlog.errors import SessionExistsError, SessionLockedError, TurnlogError
 from turnlog.integrations.langgraph.branch import START, Branch, snapshot_in
 from turnlog.integrations.langgraph.dumping import Dumper
 from turnlog.integrations.langgraph.history import CHECKPOINT, WRITES, Held, History, Saved, Written
@@ -203,10 +203,7 @@ class Thread:
             and parent not in self.addressed
             and checkpoint["id"] not in history.checkpoints.get("", {})
         ):
-            raise SessionLockedError(
-                f"another run has moved thread {history.id!r} on since this one read it; "
-                "run one at a time"
-            )
+            raise self._overtaken()
         self.addressed.discard(parent or "")
 
     def _open(self) -> Scribe:
@@ -228,12 +225,20 @@ class Thread:
         try:
             yield scribe
             scribe.session.flush()
-        except BaseException:
+        except BaseException as error:
             # What we hold may be ahead of what is stored, so it is read afresh.
             with suppress(TurnlogError):
                 self.release()
             self.forget(self.history.id)
+            if isinstance(error, SessionExistsError):  # A new thread had no lock to take.
+                raise self._overtaken() from None
             raise
+
+    def _overtaken(self) -> SessionLockedError:
+        return SessionLockedError(
+            f"another run has moved thread {self.history.id!r} on since this one read it; "
+            "run one at a time"
+        )
 
     def _append(self, scribe: Scribe, kind: str, record: Saved | Written) -> None:
         data = msgspec.to_builtins(record)
