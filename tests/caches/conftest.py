@@ -10,6 +10,7 @@ from turnlog.storage.sqlite_log import SQLiteReading
 def eager(monkeypatch):
     """Cache even what is too small or too fresh to be worth it, so that cases can be small."""
     monkeypatch.setattr(loading, "_WORTH_SAVING", 1)
+    monkeypatch.setattr(loading, "_PIECE_NODES", 2)
     monkeypatch.setattr(seen, "_WORTH_SAVING", 1)
     monkeypatch.setattr(seen, "_CLOCK_TICK", -(10**9))
 

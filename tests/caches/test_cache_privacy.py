@@ -11,7 +11,7 @@ import turnlog
 
 
 def cached_text(location):
-    return b"".join(zstandard.decompress(path.read_bytes()) for path in cache_files(location))
+    return b"".join(zstandard.open(path).read() for path in cache_files(location))
 
 
 def test_by_default_only_a_long_session_is_cached(home):

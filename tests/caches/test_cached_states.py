@@ -15,6 +15,7 @@ from support.dsh import TODAY, running
 from support.talk import chat
 
 import turnlog
+from turnlog.formats.frames import MAGIC
 
 pytestmark = pytest.mark.usefixtures("eager")
 
@@ -76,9 +77,21 @@ def test_a_torn_cache_is_passed_over(case, starts):
     whole = cache.read_bytes()
     at = random.randrange(20, len(whole) - 20)
     flipped = whole[:at] + bytes([whole[at] ^ 1 << random.randrange(8)]) + whole[at + 1 :]
-    for torn in (b"", whole[:at], whole[:-1], whole[:at].ljust(len(whole), b"\0"), flipped):
+    zeroed, a_piece_short = whole[:at].ljust(len(whole), b"\0"), whole[: whole.rindex(MAGIC)]
+    for torn in (b"", whole[:at], whole[:-1], zeroed, flipped, a_piece_short):
         cache.write_bytes(torn)
         assert begun_at(location, starts) == 0
+
+
+@pytest.mark.parametrize("odd", ["half an emoji \ud83d", 10**30, 1.0])
+def test_a_value_that_few_encodings_hold_comes_back_from_the_cache(home, starts, odd):
+    said = logs.user("Hello")
+    said["data"]["odd"] = odd
+    logs.put(home, logs.lines(*logs.opening(), said, id="s"), folder="_no-cwd/s")
+    for is_cached in (False, True):
+        with turnlog.open(home) as store:
+            assert repr(store.inspect("s").messages("dsh")[-1]["odd"]) == repr(odd)
+        assert (starts[-1] > 0) == is_cached
 
 
 def test_the_cache_of_another_log_is_passed_over(case, starts):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -97,6 +98,7 @@ def _acceptable(call: Call, used: set[str]) -> Call:
     return Call(id, tool_name(call.name), valid_arguments(call.arguments))
 
 
+@lru_cache(256)
 def tool_name(name: str) -> str:
     return name if _TOOL_NAME.fullmatch(name) else _plain(name, 64) or "unnamed"
 

@@ -32,7 +32,10 @@ def parts(message: Json, media: Media) -> list[Part]:
     found: list[Part] = []
     text = ""
     for block in message["content"]:
-        part = _part(block, media) if type(block) is dict else ""
+        if type(block) is not dict:
+            continue
+        is_text = block.get("type") == "text"
+        part = as_text(block.get("text")) if is_text else _attached(block, media)
         if isinstance(part, str):
             text += part
         else:
@@ -53,10 +56,8 @@ def media_type_of(data: bytes) -> str | None:
     return next((kind for kind, found in zip(IMAGE_TYPES, starts, strict=True) if found), None)
 
 
-def _part(block: Json, media: Media) -> Part:
+def _attached(block: Json, media: Media) -> Part:
     kind = block.get("type")
-    if kind == "text":
-        return as_text(block.get("text"))
     attachment = as_object(block.get("attachment"))
     name = as_text(attachment.get("name")) or as_text(attachment.get("attachmentId"))[:19]
     if kind == "file":

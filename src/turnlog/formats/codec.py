@@ -63,6 +63,23 @@ def decode_as(text: bytes, shape: type[T]) -> T:
         raise Breach(str(error)) from None
 
 
+def pack(value: msgspec.Struct) -> bytes:
+    """For our own caches. MessagePack is the quicker to read, since it escapes nothing."""
+    try:
+        return msgspec.msgpack.encode(value)
+    except (UnicodeEncodeError, OverflowError):
+        return encode(value)
+
+
+def unpack(packed: bytes, shape: type[T]) -> T:
+    if packed.startswith(b"{"):
+        return decode_as(packed, shape)
+    try:
+        return msgspec.msgpack.decode(packed, type=shape)
+    except (ValueError, RecursionError) as error:
+        raise Breach(str(error)) from None
+
+
 def decode_row(line: bytes) -> Row:
     try:
         row: Row = _decode_run(line) if b'"seq0"' in line[:48] else _decode_event(line)

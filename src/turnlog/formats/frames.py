@@ -18,9 +18,11 @@ from turnlog.log.faults import Breach
 MAGIC = b"\x28\xb5\x2f\xfd"
 MAX_EXPANSION = 1 << 30
 
-_LEVEL = (
-    1  # On batches of a few kilobytes, higher levels save little and are paid for in a barrier.
-)
+_LEVEL = 1
+"""On batches of a few kilobytes, higher levels save little and are paid for in a barrier."""
+_LIGHT_LEVEL = -1
+"""A quarter larger, and half as quick again to unpack."""
+_WINDOW_BYTES = 32 << 10
 _MAX_BLOCKS = 1 << 16
 _BLOCK_BYTES = 128 << 10
 _BLOCKS_AT_ONCE = 64
@@ -32,6 +34,7 @@ _UNWRITTEN = bytes(16)
 
 _idle: list[zstandard.ZstdCompressor] = []
 """A compressor is costly to make and to keep, so there is one for each busy thread, not session."""
+_idle_decompressors: list[zstandard.ZstdDecompressor] = []
 
 
 def compress(text: bytes) -> bytes:
@@ -44,14 +47,8 @@ def compress(text: bytes) -> bytes:
     return frame
 
 
-def decompress(frame: bytes) -> bytes:
-    """For a frame that `compress` made, which says how long its content is."""
-    try:
-        if zstandard.frame_content_size(frame) > MAX_EXPANSION:
-            raise OverLimit("a frame expands past the limit")
-        return zstandard.ZstdDecompressor().decompress(frame)
-    except zstandard.ZstdError as error:
-        raise Breach(str(error)) from None
+def compress_lightly(texts: Iterable[bytes]) -> Iterator[bytes]:
+    return map(zstandard.ZstdCompressor(_LIGHT_LEVEL, write_checksum=True).compress, texts)
 
 
 def compress_pieces(pieces: Iterable[bytes]) -> bytes:
@@ -75,11 +72,17 @@ class Frames:
     def __init__(self, stream: BinaryIO, size: int) -> None:
         self.size = size
         self._stream = stream
-        self._zstd = zstandard.ZstdDecompressor()
+        self._window, self._window_start, self._window_end = b"", 0, 0
 
     def read(self, start: int, end: int) -> bytes:
-        self._stream.seek(start)
-        return self._stream.read(max(0, min(end, self.size) - start))
+        """A frame is read in three small parts, so the bytes that follow are kept at hand."""
+        if start < self._window_start or end > self._window_end:
+            # At the start, a listing wants the header alone.
+            ahead = start + (_WINDOW_BYTES if start else _WINDOW_BYTES // 32)
+            self._window_start, self._window_end = start, max(end, ahead)
+            self._stream.seek(start)
+            self._window = self._stream.read(max(0, min(self._window_end, self.size) - start))
+        return self._window[start - self._window_start : max(0, end - self._window_start)]
 
     def at(self, start: int) -> Frame:
         frame = Frame(start, [])
@@ -161,7 +164,11 @@ class Frames:
                 yield offset + found
 
     def _decode(self, start: int, ends: list[int]) -> Iterator[bytes]:
-        decoder, total = self._zstd.decompressobj(), 0
+        try:
+            zstd = _idle_decompressors.pop()
+        except IndexError:
+            zstd = zstandard.ZstdDecompressor()
+        decoder, total = zstd.decompressobj(), 0
         for end in ends:
             try:
                 piece = decoder.decompress(self.read(start, end))
@@ -171,3 +178,4 @@ class Frames:
             if total > MAX_EXPANSION:
                 raise OverLimit(f"a frame expands past the limit of {MAX_EXPANSION >> 30} GiB")
             yield piece
+        _idle_decompressors.append(zstd)

@@ -27,6 +27,7 @@ class LogName(Struct, frozen=True, order=True):
         return f"session{version}.jsonl{'.zstd' if self.compressed else ''}"
 
 
+@lru_cache(64)
 def parse_log_name(name: str) -> LogName | None:
     match = _LOG_NAME.fullmatch(name)
     return LogName(int(match[1] or 0), bool(match[2])) if match else None
@@ -46,6 +47,8 @@ def encode_segment(id: str) -> str:
 
 
 def decode_segment(name: str) -> str:
+    if "~" not in name:
+        return name
     units = re.sub(r"~([0-9A-F]{4})", lambda match: chr(int(match[1], 16)), name)
     return units.encode("utf-16-be", "surrogatepass").decode("utf-16-be", "surrogatepass")
 

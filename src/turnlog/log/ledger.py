@@ -5,6 +5,7 @@ We write few of these events, but one bad reference makes DSH refuse a whole ses
 
 from __future__ import annotations
 
+import sys
 from bisect import bisect_left
 from typing import ClassVar
 
@@ -37,8 +38,8 @@ class Ledger(Struct):
         }
     )
 
-    prompts: list[int] = []
-    """The seqs of what humans typed, in order. It never shrinks, and a set is slow to load."""
+    prompts: bytearray = bytearray()
+    """The seqs of what humans typed, in order. It never shrinks, so it is packed, to load fast."""
     tools: dict[int, list[str]] = {}
     """By the seq of each request header, the tools that it defines in full."""
     retries: dict[str, Retries] = {}
@@ -55,7 +56,7 @@ class Ledger(Struct):
         data = event.data
         match event.type:
             case "user/message" if data["source"]["kind"] == "user":
-                self.prompts.append(event.seq)
+                self.prompts += event.seq.to_bytes(8, sys.byteorder)
             case "turn/end":
                 self.dispatched.update(self.dispatches)  # Their ids stay taken.
                 self.retries, self.dispatches = {}, {}
@@ -98,8 +99,9 @@ class Ledger(Struct):
         )
 
     def _is_prompt(self, seq: int) -> bool:
-        at = bisect_left(self.prompts, seq)
-        return self.prompts[at : at + 1] == [seq]
+        with memoryview(self.prompts).cast("Q") as seqs:
+            at = bisect_left(seqs, seq)
+            return at < len(seqs) and seqs[at] == seq
 
     def check_additions(self, data: Json) -> None:
         added = blocks(data["message"], "tool-addition")

@@ -53,7 +53,11 @@ def message_of(event: Event) -> Json:
 
 
 def blocks(message: Json, kind: str) -> list[Json]:
-    return [b for b in message["content"] if type(b) is dict and b.get("type") == kind]
+    found = []
+    for block in message["content"]:  # A comprehension would cost a call, for each message.
+        if type(block) is dict and block.get("type") == kind:
+            found.append(block)
+    return found
 
 
 def text_of(message: Json, kind: str = "text") -> str:

@@ -78,7 +78,7 @@ def _copy(fold: Struct) -> Any:
     return structs.replace(fold, **containers)
 
 
-_CONTAINERS = (list, dict, set)
+_CONTAINERS = (list, dict, set, bytearray)
 _FOLDS: dict[str, frozenset[str]] = {
     name: fold.TYPES for name, fold in structs.asdict(State()).items() if hasattr(fold, "TYPES")
 }

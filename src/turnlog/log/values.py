@@ -90,7 +90,12 @@ def join_text(pieces: Iterable[str]) -> str:
 
 def well_formed(text: str) -> str:
     """Replace each half of an emoji with U+FFFD, so that the text can be sent or printed."""
-    return text if text.isascii() else _through_utf16(text, "replace")
+    if not text.isascii():
+        try:
+            text.encode("utf-32")  # The quickest way to look for one.
+        except UnicodeEncodeError:
+            return _through_utf16(text, "replace")
+    return text
 
 
 def is_blank(text: str) -> bool:

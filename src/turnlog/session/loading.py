@@ -8,11 +8,12 @@ from __future__ import annotations
 import gc
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
+from itertools import chain, repeat
 from zlib import crc32
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from turnlog.errors import TurnlogError
 from turnlog.formats.legacy import needs_earlier_rows
@@ -21,6 +22,7 @@ from turnlog.formats.scan import START, Position
 from turnlog.log.faults import Fault
 from turnlog.log.header import Header
 from turnlog.log.state import State
+from turnlog.log.surface import Node
 from turnlog.storage.backend import Backend, Entry, Extent, Reading
 from turnlog.storage.caches import Caches
 
@@ -30,6 +32,9 @@ COLD_SESSIONS = 5
 
 _WORTH_SAVING = 200
 """Replaying fewer events than this is quicker than writing a file."""
+
+_PIECE_NODES = 64
+"""Small pieces reuse one buffer. A large one is fresh memory, and each page of that is a fault."""
 
 
 class Bookmark(Struct, frozen=True):
@@ -63,8 +68,15 @@ class Loaded(Struct, frozen=True):
 
 
 class _Saved(Struct):
+    """The first value in a cache. The surface's nodes follow, in so many pieces."""
+
     bookmark: Bookmark
     state: State
+    pieces: int
+
+
+class _Piece(Struct):
+    nodes: list[Node]
 
 
 class Loader:
@@ -108,8 +120,7 @@ class Loader:
     def _read(self, entry: Entry, later: Callable[[Job], None]) -> Loaded:
         with self._backend.read(entry) as reading:
             replay, start = Replay(reading.header), START
-            saved = self.caches.get(_name(entry.id), _Saved)
-            if saved and saved.bookmark.holds(reading):
+            if saved := self._saved(entry.id, reading):
                 replay, start = Replay(reading.header, saved.state), saved.bookmark.position
             state = replay.run(reading.rows(start))
             faults = (*reading.faults, *replay.faults_at_end())
@@ -120,11 +131,24 @@ class Loader:
                 later(self._saving(reading, state, reading.extent.committed))
             return loaded
 
+    def _saved(self, id: str, reading: Reading) -> _Saved | None:
+        with closing(self.caches.values(_name(id), chain([_Saved], repeat(_Piece)))) as values:
+            saved: _Saved | None = next(values, None)
+            if not (saved and saved.bookmark.holds(reading)):
+                return None
+            pieces = list(values)
+        saved.state.surface.nodes = [node for piece in pieces for node in piece.nodes]
+        return saved if len(pieces) == saved.pieces else None
+
     def _saving(self, reading: Reading, state: State, position: Position) -> Job:
         bookmark = Bookmark.of(reading, position) if position.seq == state.next_seq else None
         if bookmark is None:
             return lambda: None
-        return partial(self.caches.put, _name(reading.header.id), _Saved(bookmark, state))
+        nodes = state.surface.nodes
+        pieces = [_Piece(nodes[n : n + _PIECE_NODES]) for n in range(0, len(nodes), _PIECE_NODES)]
+        rest = structs.replace(state, surface=structs.replace(state.surface, nodes=[]))
+        saved = _Saved(bookmark, rest, len(pieces))
+        return partial(self.caches.put, _name(reading.header.id), saved, *pieces)
 
 
 def _is_worth_saving(state: State, loaded: Loaded | None) -> bool:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import stat
-from contextlib import suppress
-from typing import TypeVar
+from collections.abc import Generator, Iterable
+from contextlib import closing, suppress
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -15,7 +16,7 @@ from turnlog.storage import disk
 
 T = TypeVar("T")
 
-FORMAT = 2
+FORMAT = 3
 """Raise it whenever a fold or a rule changes, so that no release trusts another's conclusions."""
 
 
@@ -24,14 +25,19 @@ class Caches:
         self._folder = folder and disk.native(folder)
 
     def get(self, name: str, shape: type[T]) -> T | None:
-        try:
-            with open(self._path(name), "rb") as stream:
-                text = frames.decompress(stream.read())
-            return codec.decode_as(text, shape)
-        except (OSError, Breach):
-            return None
+        with closing(self.values(name, [shape])) as values:
+            return next(values, None)
 
-    def put(self, name: str, value: msgspec.Struct) -> None:
+    def values(self, name: str, shapes: Iterable[type[Any]]) -> Generator[Any]:
+        """What was put, a value for each shape. They stop early if the file is not sound."""
+        with suppress(OSError, Breach), open(self._path(name), "rb") as stream:
+            stored, offset = frames.Frames(stream, os.fstat(stream.fileno()).st_size), 0
+            for shape in shapes:
+                frame = stored.at(offset)
+                yield codec.unpack(b"".join(stored.text(frame)), shape)
+                offset = frame.end or stored.size
+
+    def put(self, name: str, *values: msgspec.Struct) -> None:
         """A cache that cannot be written costs time, and nothing else."""
         with suppress(OSError):
             path = self._path(name)
@@ -41,7 +47,7 @@ class Caches:
                 with open(
                     staged, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)
                 ) as stream:
-                    stream.write(frames.compress(codec.encode(value)))
+                    stream.writelines(frames.compress_lightly(map(codec.pack, values)))
                 os.replace(staged, path)
             finally:
                 with suppress(FileNotFoundError):
