@@ -76,3 +76,9 @@ def test_dsh_resumes_a_session_with_recalled_text_beside_logs_of_notes(store, re
     Notes(store, home).remember("ours")
     with running(home, TODAY if format else V0_RELEASES[0]) as dsh:
         assert "Biscuit" in str(dsh.carry_on("s")[0])
+
+
+def test_a_long_note_is_given_whole(files, recall):
+    text = "On a train: " + "one more rule. " * 100 + "And the last."
+    Notes(files).remember(text)
+    assert quoted(inject(StoreMemory(recall, None), "train", 4000)) == [text]

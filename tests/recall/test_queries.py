@@ -143,3 +143,46 @@ def test_common_words_still_count_when_there_are_too_many_to_score(files, recall
 def test_a_wrong_argument_is_named(files, recall, wrong):
     with pytest.raises(turnlog.UsageError, match=next(iter(wrong))):
         recall.search(**{"query": "x"} | wrong)
+
+
+def test_a_chinese_word_is_not_found_across_a_gap_unless_the_query_has_one(files, recall):
+    say(files, "s", "小心起火，车要开了", "火车要开了")
+    assert found(recall, "火车") == ["火车要开了"]
+    assert found(recall, '"起火 车要"') == ["小心起火，车要开了"]
+
+
+def test_a_word_of_two_scripts_outranks_its_halves(files, recall):
+    say(files, "s", *["股 股"] * 20, "今天的新闻说A股又涨了不少")
+    assert found(recall, "A股", 1) == ["今天的新闻说A股又涨了不少"]
+
+
+@pytest.mark.parametrize("lines", [100, 5000])
+@pytest.mark.parametrize("layout", ["{pasted} and the zebra", "The zebra and {pasted}"])
+def test_words_count_at_either_end_of_a_long_query(files, recall, lines, layout):
+    say(files, "s", "A zebra")
+    pasted = " ".join(f"line{n}" for n in range(lines))
+    assert found(recall, layout.format(pasted=pasted)) == ["A zebra"]
+
+
+@pytest.mark.parametrize("month", ["aprıl", "ſeptember"])
+def test_a_word_that_only_resembles_a_month_is_no_date(files, recall, month):
+    say(files, "s", "A zebra")
+    assert found(recall, f"Where was the zebra in {month}?") == ["A zebra"]
+
+
+@pytest.mark.parametrize(
+    ("query", "word"),
+    [
+        ("running", "run"),
+        ("run", "running"),
+        ("connection", "connected"),
+        ("configure", "configuration"),
+        ("cafe", "Café"),
+        ("café", "cafe"),
+        ("wal", "ＷＡＬ"),
+    ],
+)
+def test_a_snippet_shows_the_form_of_the_word_that_was_found(files, recall, query, word):
+    say(files, "s", "filler " * 200 + word + " filler" * 200)
+    [hit] = recall.search(query)
+    assert [hit.snippet[start:end] for start, end in hit.highlights] == [word]

@@ -113,6 +113,7 @@ def run_sql(statement):
         lambda path: path.write_bytes(b"not a database" * 999),
         lambda path: path.write_bytes(path.read_bytes()[:9000]),
         lambda path: path.write_bytes(path.read_bytes()[:4096].ljust(path.stat().st_size, b"\xff")),
+        lambda path: path.write_bytes(path.read_bytes().replace(b"CREATE IN", b"CREATE \xffN")),
         run_sql("DROP TABLE words"),
         run_sql("DELETE FROM words_data WHERE id > 10"),
         run_sql("UPDATE sessions SET progress = x'00'"),

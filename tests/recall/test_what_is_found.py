@@ -1,3 +1,4 @@
+import os
 from datetime import UTC, datetime
 
 import pytest
@@ -8,7 +9,8 @@ from support.shared import cases, copy_home
 
 import turnlog
 from turnlog.compaction import Compactor, compact, rewind
-from turnlog.recall import Recall
+from turnlog.recall import Notes, Recall
+from turnlog.recall.tools import RecallTools
 from turnlog.transfer import remove
 
 
@@ -57,6 +59,50 @@ def test_a_pruned_result_is_found_once_and_whole(store, recall):
     with store.session("s") as session, session.turn("More") as turn, turn.step():
         assert Compactor(lambda _: "Brief.", window=8000).fit(session)
     assert found(recall, "opening") == found(recall, "middle") == [result]
+
+
+def test_a_pruned_result_keeps_its_tool(store, recall):
+    chat(store, "s", result="opening " + "x " * 18_000)
+    with store.session("s") as session, session.turn("More") as turn, turn.step():
+        assert Compactor(lambda _: "Brief.", window=8000).fit(session)
+    assert [hit.tools for hit in recall.search("opening", visible=True)] == [["book"]]
+
+
+def test_what_recall_returned_is_not_found_even_when_it_is_pruned(store, recall):
+    with store.session("s") as session:
+        with session.turn("Go") as turn, turn.step("p", "m") as step:
+            call = step.tool_call("c", "recall_search")
+            with step.run(call) as run:
+                run.result("zebra " + "x " * 18_000)
+        with session.turn("More") as turn, turn.step():
+            assert Compactor(lambda _: "Brief.", window=8000).fit(session)
+    assert found(recall, "zebra") == []
+
+
+def test_colours_in_a_result_hide_no_word(store, recall):
+    chat(store, "s", result="\x1b[1;31mFAILED\x1b[0m in \x1b[32mzeb\x1b[mra")
+    assert found(recall, "failed") == found(recall, "zebra") == ["FAILED in zebra"]
+
+
+def test_what_a_session_sees_is_left_out_though_a_fork_or_its_parent_has_it_too(store, recall):
+    say(store, "parent", "zebra")
+    store.fork("parent", "fork")
+    say(store, "fork", "a later zebra")
+    assert found(recall, "zebra", unseen_by="fork") == []
+    assert found(recall, "zebra", unseen_by="parent") == ["a later zebra"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="a link needs a privilege on Windows")
+def test_a_project_is_found_through_a_link_to_it(files, recall, tmp_path):
+    real, link = tmp_path.resolve() / "real", tmp_path / "link"
+    real.mkdir()
+    link.symlink_to(real)
+    say(files, "by-real", "zebra", cwd=real)
+    say(files, "by-link", "zebra", cwd=link)
+    assert sessions(recall, "zebra", project=link) == ["by-link", "by-real"]
+    assert "zebra" in RecallTools(recall, str(link)).recall_read("by-real", 0)
+    note = Notes(files, link).remember("yak")
+    assert Notes(files, real).all() == Notes(files, link).all() == [note]
 
 
 def test_inherited_text_is_found_once_even_after_the_parent_is_removed(store, recall):

@@ -13,6 +13,7 @@ from turnlog.log.messages import attachment_blocks
 from turnlog.log.values import Json
 from turnlog.session.summaries import Summary, summaries
 from turnlog.storage.attachments import Ref
+from turnlog.storage.location import spellings
 
 
 @command("ls --project .")
@@ -24,7 +25,8 @@ def ls(app: App, project: str | None) -> None:
     """
     entries = app.store.list()
     if project is not None:
-        entries = [entry for entry in entries if entry.cwd in (project, os.path.abspath(project))]
+        folders = [project, *spellings(project)]
+        entries = [entry for entry in entries if entry.cwd in folders]
     found = summaries(app.store, output.tracked(entries, "Reading"), whole=project is None)
     rows = list(map(_describe, found))
     if app.json:

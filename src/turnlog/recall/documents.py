@@ -16,6 +16,9 @@ NOTE = "plugin:turnlog/note"
 RECALLED = "plugin:turnlog/recall"
 OWN_TOOLS = ("recall_search", "recall_read", "recall_trace", "recall_remember", "recall_forget")
 
+_COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+"""The letter that ends one would join the word after it."""
+
 _ESCAPES = re.compile(r'(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
 
 
@@ -67,7 +70,8 @@ def document_of(event: Event, calls: dict[str, str]) -> Document | None:
     if role in ("user", "developer") and kind != "user":
         role = "summary" if kind == "compact-checkpoint" else "context"
     is_pruned = role == "tool" and event.surface_op != APPEND
-    return Document(role, "\n".join(filter(None, lines)), message["id"], tuple(tools), is_pruned)
+    text = _COLOURS.sub("", "\n".join(filter(None, lines)))
+    return Document(role, text, message["id"], tuple(tools), is_pruned)
 
 
 def _unescaped(text: str) -> str:

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from datetime import MAXYEAR, MINYEAR, datetime
 
 from msgspec import Struct
 
 from turnlog.errors import UsageError
+from turnlog.formats import codec
 from turnlog.recall.notes import USER_NOTES
 from turnlog.recall.words import Term, storable
 from turnlog.storage.sql import key_of
 
 ROLES = ("user", "assistant", "tool", "context", "summary", "note", "event")
 SNIPPET_CHARS = 240
+AMONG = "IN (SELECT value FROM json_each(?))"
+
+_ADORNED = re.compile("[\u00c0-\u024f\u1e00-\u1eff\uff01-\uff5e]")
+_ENDING = re.compile(
+    r"(?<=...)((?<=([b-df-hj-np-tv-z]))\2)?(ations?|ions?|ments?|ness|ing|ed|ies|es|ly|s|e|y)$"
+)
 
 Time = datetime | int
 
@@ -38,7 +46,8 @@ class Hit(Struct, frozen=True, kw_only=True):
 
 
 class Filter(Struct, frozen=True, kw_only=True):
-    project: str | None = None
+    project: list[str] | None = None
+    """Each way to spell it."""
     session: str | None = None
     since: Time | None = None
     until: Time | None = None
@@ -64,16 +73,20 @@ class Filter(Struct, frozen=True, kw_only=True):
 
     def sql(self, id: str = "d.id") -> tuple[str, list[object]]:
         """A condition on the document `d`, which has that id, and its session `s`."""
-        seen = f"s.id = ? AND (SELECT visible FROM documents WHERE id = {id})"
+        # By what it says and not by where it is, since a fork shares messages with its parent.
+        unseen = f"""(SELECT message_id, text FROM documents WHERE id = {id}) NOT IN
+            (SELECT message_id, text FROM documents
+            WHERE visible AND session = (SELECT key FROM sessions WHERE id = ?))"""
+        folders = self.project and codec.encode(list(map(storable, self.project))).decode()
         conditions = {
-            f"(s.cwd = ? OR s.id = '{USER_NOTES}')": self.project and storable(self.project),
+            f"(s.cwd {AMONG} OR s.id = '{USER_NOTES}')": folders,
             "s.id = ?": self.session and key_of(self.session),
             "d.time >= ?": _milliseconds(self.since),
             "d.time <= ?": _milliseconds(self.until),
             "d.role = ?": self.role,
             "instr(d.tools, char(10) || ? || char(10))": self.tool and storable(self.tool),
             "d.visible = ?": self.visible,
-            f"NOT ({seen})": self.unseen_by and key_of(self.unseen_by),
+            unseen: self.unseen_by and key_of(self.unseen_by),
         }
         given = {text: value for text, value in conditions.items() if value is not None}
         return " AND ".join(given), list(given.values())
@@ -90,10 +103,10 @@ def _milliseconds(time: Time | None) -> float | None:
 def snippet_of(text: str, terms: list[Term]) -> tuple[str, list[tuple[int, int]]]:
     """The stretch with the most different words of the query in it."""
     patterns = sorted(
-        (_pattern(text) for term in terms for text in term.spellings), key=len, reverse=True
+        (_pattern(_plain(text)) for term in terms for text in term.spellings), key=len, reverse=True
     )
     finder = re.compile("|".join(filter(None, patterns)) or "(?!)", re.IGNORECASE)
-    found = [match for match, _ in zip(finder.finditer(text), range(200), strict=False)]
+    found = [match for match, _ in zip(finder.finditer(_plain(text)), range(200), strict=False)]
 
     def variety(first: re.Match[str]) -> int:
         return len(
@@ -104,15 +117,20 @@ def snippet_of(text: str, terms: list[Term]) -> tuple[str, list[tuple[int, int]]
     start = max(0, min(start, len(text) - SNIPPET_CHARS))
     end = start + SNIPPET_CHARS
     snippet = "…" * bool(start) + " ".join(text[start:end].split()) + "…" * (end < len(text))
-    return snippet, [match.span() for match in finder.finditer(snippet)]
+    return snippet, [match.span() for match in finder.finditer(_plain(snippet))]
+
+
+def _plain(text: str) -> str:
+    """Without accents or full-width letters, and of the same length."""
+    return _ADORNED.sub(lambda letter: unicodedata.normalize("NFKD", letter[0])[0], text)
 
 
 def _pattern(text: str) -> str:
     """Near enough to the stemmer to show a reader why this was found."""
     patterns = []
     for word in re.findall(r"[^\W_]+", text):
-        stem = re.sub("(?<=...)(ing|ed|ies|es|s|e|y)$", "", word)
-        ending = "[a-z]{0,4}" if len(word) > 2 else ""
+        stem = _ENDING.sub("", word)
+        ending = "[a-z]{0,6}" if len(stem) > 4 else "[a-z]{0,4}" if len(word) > 2 else ""
         patterns.append(
             f"(?<![a-z0-9]){re.escape(stem)}{ending}(?![a-z0-9])"
             if word.isascii()

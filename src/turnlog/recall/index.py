@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from turnlog.errors import StorageError, TurnlogError
 from turnlog.formats import codec
@@ -25,7 +25,7 @@ from turnlog.storage.caches import make_private
 from turnlog.storage.sql import key_of
 from turnlog.storage.sqlite_db import use_wal
 
-FILE = "recall.1.db"
+FILE = "recall.2.db"
 """The number rises with any change to the tables, or to what goes into them."""
 
 SESSION_SPAN = 1 << 32
@@ -192,12 +192,22 @@ class Index:
                 "UPDATE documents SET visible = 0 WHERE session = ? AND seq = ?", hidden
             )
         document = document_of(event, progress.calls)
+        if document and document.is_copy:
+            document = self._like_its_source(key, event, document)
         if document and document.role == "note":
             self._delete("session = ? AND message_id = ?", key, storable(document.message_id))
         if document and document.text.strip():
             progress.count += _APART if document.role == "note" else 1
             inherited = event.seq < (header.seed_length or 0)
             self._insert(key * SESSION_SPAN + progress.count, event, document, inherited)
+
+    def _like_its_source(self, key: int, event: Event, pruned: Document) -> Document | None:
+        """Its call is long forgotten. If the whole result was not indexed, nor is this."""
+        query = "SELECT tools FROM documents WHERE session = ? AND seq = ?"
+        for seq in cited(event):
+            for (tools,) in self.db.execute(query, [key, seq]):
+                return structs.replace(pruned, tools=tuple(tools.strip("\n").split("\n")))
+        return None
 
     def _insert(self, id: int, event: Event, document: Document, inherited: bool) -> None:
         text, tools = storable(document.text), storable("\n".join(["", *document.tools, ""]))

@@ -64,7 +64,7 @@ class StoreMemory:
         hits = notes + [hit for hit in said if hit.role not in ("note", "context")]
         return [
             Memory(
-                hit.text if len(hit.text) < 1000 else hit.snippet,
+                hit.text if hit.role == "note" or len(hit.text) < 1000 else hit.snippet,
                 f"{hit.role}, {date_of(hit.time)}, {hit.session}#{hit.seq}",
             )
             for hit in hits[:limit]

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import structs
 
 from turnlog.formats import codec
-from turnlog.recall.hits import Filter, Hit, snippet_of
+from turnlog.recall.hits import AMONG, Filter, Hit, snippet_of
 from turnlog.recall.index import SESSION_SPAN
 from turnlog.recall.ranking import NEARBY, START_CHARS, Candidate, rank
 from turnlog.recall.vectors import Likeness
@@ -22,7 +22,6 @@ _SCORED = 20_000
 
 _JOINED = "documents d CROSS JOIN sessions s ON s.key = d.session"
 _COLUMNS = "s.id, seq, time, cwd, role, tools, visible, message_id, text, is_copy"
-_AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 def matches(
@@ -112,12 +111,12 @@ def _ranked(
     steps = (0, *NEARBY) if query.is_question else (0,)
     among = codec.encode(sorted({id + step for id in seeds for step in steps})).decode()
     listing = f"""SELECT d.id, time, created, role, speaker, substr(text, 1, {START_CHARS})
-        FROM {_JOINED} WHERE d.id {_AMONG} AND {condition or 1}"""
+        FROM {_JOINED} WHERE d.id {AMONG} AND {condition or 1}"""
     candidates = [Candidate(*row) for row in db.execute(listing, [among, *values])]
     if not candidates:
         return []
     # The plus makes this one pass over a word's messages, and not a query for each candidate.
-    scoring = f"SELECT rowid, -bm25(words) FROM words WHERE words MATCH ? AND +rowid {_AMONG}"
+    scoring = f"SELECT rowid, -bm25(words) FROM words WHERE words MATCH ? AND +rowid {AMONG}"
     by_term = [dict(db.execute(scoring, [term.match, among])) for term in terms]
     meaning = likeness.of([c.id for c in candidates]) if likeness else {}
     scores = rank(query, candidates, by_term, meaning, top=count // 3)

@@ -13,14 +13,14 @@ from typing import TypeVar
 from msgspec import Struct
 
 from turnlog.errors import SessionExistsError, SessionLockedError, UsageError
-from turnlog.formats.headers import NEWEST, is_absolute
+from turnlog.formats.headers import NEWEST
 from turnlog.log.header import RESERVED, Header, is_reserved
 from turnlog.log.values import as_object, as_text
 from turnlog.recall.documents import NOTE
 from turnlog.session.session import Session
 from turnlog.session.store import Store
 from turnlog.storage.attachments import digest
-from turnlog.storage.location import absolute
+from turnlog.storage.location import spellings
 
 T = TypeVar("T")
 
@@ -42,12 +42,6 @@ class Note(Struct, frozen=True):
     """Where in the scope's log it is."""
 
 
-def project_of(path: str | os.PathLike[str]) -> str:
-    """As a header has it."""
-    text = os.fspath(path)
-    return text if is_absolute(text) and not os.path.isabs(text) else absolute(text)
-
-
 class Notes:
     """Those of one project, or with none, the user's, which are found from every project.
 
@@ -56,7 +50,8 @@ class Notes:
 
     def __init__(self, store: Store, project: str | os.PathLike[str] | None = None) -> None:
         self._store = store
-        self._cwd = None if project is None else project_of(project)
+        self._spellings = [] if project is None else spellings(project)
+        self._cwd = next(iter(self._spellings), None)
 
     def all(self) -> list[Note]:
         return [note for log in self._logs() for note in self._notes_in(log)]
@@ -85,7 +80,8 @@ class Notes:
         """A project's log is known by its cwd, since `mv` changes that and may bring in another."""
         if self._cwd is None:
             return [USER_NOTES] if self._store.stat(USER_NOTES) else []
-        return sorted(e.id for e in self._store.list() if is_reserved(e.id) and e.cwd == self._cwd)
+        logs = (entry for entry in self._store.list() if is_reserved(entry.id))
+        return sorted(entry.id for entry in logs if entry.cwd in self._spellings)
 
     def _new_log(self) -> str:
         """Every process comes to the same id, so that of two at once only one makes the log."""

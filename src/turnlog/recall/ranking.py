@@ -189,7 +189,7 @@ class _Period(Struct, frozen=True):
         year = re.search(r"\b(19|20)\d\d\b", text)
         day = r"(?:\b(\d\d?)(?:st|nd|rd|th)?\b)"
         names = "|".join(name if name != "may" else "(?-i:(?<!^)May)" for name in _MONTHS)
-        if match := re.search(rf"(?:{day}(?: of)? )?\b({names})\b(?: {day})?", text, re.IGNORECASE):
+        if match := re.search(rf"(?ai)(?:{day}(?: of)? )?\b({names})\b(?: {day})?", text):
             number = match[1] or match[3]
             return cls(
                 year and int(year[0]), _MONTHS[match[2].lower()], int(number) if number else None

@@ -15,9 +15,9 @@ from turnlog.recall import words
 from turnlog.recall.hits import Filter, Hit, Time
 from turnlog.recall.index import Index
 from turnlog.recall.matching import matches, neighbours
-from turnlog.recall.notes import project_of
 from turnlog.recall.vectors import Embed, LocalModel, Vectors
 from turnlog.session.store import Store
+from turnlog.storage.location import spellings
 from turnlog.storage.sql import id_of
 
 T = TypeVar("T")
@@ -76,7 +76,7 @@ class Recall:
         if not (parsed.terms and limit):
             return []
         where = Filter(
-            project=None if project is None else project_of(project),
+            project=None if project is None else spellings(project),
             session=session,
             since=since,
             until=until,
@@ -138,7 +138,7 @@ class Recall:
                     return job(self._index)
                 finally:
                     self._index.db.rollback()
-            except sqlite3.Error as error:
+            except (sqlite3.Error, UnicodeDecodeError) as error:  # Of a damaged schema.
                 is_busy = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
                 if attempt == _ATTEMPTS or is_busy:
                     self.close()

@@ -14,11 +14,12 @@ from turnlog.log.values import Json
 from turnlog.recall.documents import OWN_TOOLS
 from turnlog.recall.hits import Hit
 from turnlog.recall.injecting import date_of
-from turnlog.recall.notes import USER_NOTES, Notes, project_of
+from turnlog.recall.notes import USER_NOTES, Notes
 from turnlog.recall.search import Recall
 from turnlog.recall.tracing import trace_event, trace_session
 from turnlog.recall.words import storable
 from turnlog.storage.backend import Entry
+from turnlog.storage.location import spellings
 
 MAX_REPLY = 24_000
 _MOST_HITS = 20
@@ -34,7 +35,8 @@ class RecallTools:
         self, recall: Recall, project: str, *, everywhere: bool = False, session: str | None = None
     ) -> None:
         self._recall = recall
-        self._project = project_of(project)
+        self._spellings = spellings(project)
+        self._project = self._spellings[-1]
         self._everywhere = everywhere
         self._session = session
 
@@ -119,7 +121,7 @@ class RecallTools:
         return function(**msgspec.structs.asdict(checked))
 
     def _allows(self, entry: Entry) -> bool:
-        return self._everywhere or entry.cwd == self._project or entry.id == USER_NOTES
+        return self._everywhere or entry.cwd in self._spellings or entry.id == USER_NOTES
 
     def _entry(self, id: str) -> Entry:
         """Another project's session is refused in the same words as one that does not exist."""

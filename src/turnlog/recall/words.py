@@ -22,6 +22,10 @@ _UNSPACED = (
 )
 _RUN = re.compile(f"[{_UNSPACED}]+")
 _SYMBOL = re.compile(f"[^\\x00-\\x7f\\w\u0300-\u036f{_UNSPACED}]")
+_GAP = re.compile(f"(?<=[{_UNSPACED}])(?:[^\\w{_UNSPACED}]|_)+(?=[{_UNSPACED}])")
+_PARTING = " \ue000 "
+"""A word that no text has. It stands for a gap, so that no phrase is found across one."""
+
 _PIECE = re.compile(f"[{_UNSPACED}]+|[^\\s{_UNSPACED}]+")
 _WORD = re.compile(r"[^\W_]+")
 _QUOTED = re.compile(r'["“「]([^"“”「」]*)["”」]')
@@ -88,7 +92,7 @@ def indexable(text: str) -> str:
         return text
     # FTS5 takes a symbol that is newer than its tables, as most emoji are, for part of a word.
     text = _SYMBOL.sub(" ", unicodedata.normalize("NFKC", text))
-    return _RUN.sub(lambda run: f" {' '.join(run[0])} ", text)
+    return _RUN.sub(lambda run: f" {' '.join(run[0])} ", _GAP.sub(_PARTING, text))
 
 
 def unquoted(text: str) -> str:
@@ -102,7 +106,10 @@ def speaker_of(text: str) -> str:
 
 
 def parse(text: str) -> Query:
-    text = storable(text[:MAX_QUERY])
+    if len(text) > MAX_QUERY:  # What is asked comes before a pasted text, or after it.
+        text = unquoted(text)
+        text = f"{text[: MAX_QUERY // 2]} {text[-MAX_QUERY // 2 :]}"
+    text = storable(text)
     phrases = [phrase.strip() for phrase in _QUOTED.findall(text) if _WORD.search(phrase)]
     rest = unicodedata.normalize("NFKC", _QUOTED.sub(" ", text)).replace("İ", "I").lower()
     words, parts, stopped = list[str](), list[str](), list[str]()
@@ -119,13 +126,22 @@ def parse(text: str) -> Query:
             parts += [word for word in inner if word not in _STOP_WORDS]
         elif inner:
             (stopped if inner[0] in _STOP_WORDS else words).append(inner[0])
+    # A word may be of two scripts, as A股 is.
+    words += [word for word in _WORD.findall(rest) if len(_PIECE.findall(word)) > 1]
     asks = len(stopped) > 1 or bool(_ASKS.search(rest))
     is_question = asks and bool(words or (phrases and stopped))
     # A question may quote a title loosely, and its answer need not repeat it.
     terms = [Term(phrase, required=not is_question) for phrase in phrases]
-    terms += map(Term, dict.fromkeys(words or (() if terms else stopped)))
+    terms += map(Term, _from_both_ends(words or ([] if terms else stopped), MAX_TERMS - len(terms)))
     if is_question:
         parts += [term.text for phrase in phrases for term in parse(phrase).terms]
     whole = {term.text.lower() for term in terms}
-    pieces = [Term(part) for part in dict.fromkeys(parts) if part not in whole]
-    return Query(text, terms[:MAX_TERMS], pieces[:MAX_TERMS], is_question)
+    pieces = _from_both_ends([part for part in parts if part not in whole], MAX_TERMS)
+    return Query(text, terms[:MAX_TERMS], list(map(Term, pieces)), is_question)
+
+
+def _from_both_ends(words: list[str], most: int) -> list[str]:
+    """Each once, in order."""
+    inwards = dict.fromkeys(word for pair in zip(words, words[::-1], strict=True) for word in pair)
+    kept = set(list(inwards)[: max(0, most)])
+    return [word for word in dict.fromkeys(words) if word in kept]

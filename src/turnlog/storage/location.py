@@ -6,6 +6,7 @@ import os
 import re
 
 from turnlog.errors import UsageError, needs_extra
+from turnlog.formats.headers import is_absolute
 from turnlog.storage.backend import Backend
 from turnlog.storage.files import Files
 
@@ -63,6 +64,18 @@ def absolute(path: Location) -> str:
     if text == "~" or text.startswith(("~/", "~\\")):
         text = os.path.join(os.path.expanduser("~"), text[2:])
     return os.path.abspath(text)
+
+
+def spellings(project: Location) -> list[str]:
+    """How a header may name a folder: with its links followed, as `getcwd` does, or as given."""
+    text = os.fspath(project)
+    if is_absolute(text) and not os.path.isabs(text):  # Of another operating system.
+        return [text]
+    given = absolute(text)
+    try:
+        return [os.path.realpath(given), given]
+    except UnicodeEncodeError:  # A header may have a name that no file can.
+        return [given]
 
 
 def _default() -> str:
