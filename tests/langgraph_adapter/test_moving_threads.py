@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command, interrupt
 from support.graphs import THREAD, agent, around, mirrored, prompt, texts
@@ -72,3 +73,30 @@ def test_a_frozen_sample_opens_and_its_question_can_be_answered(store, home):
     graph.invoke(Command(resume="seat 42"), THREAD)
     assert texts(graph)[4:] == mirrored(store)[4:] == ["And back 🚆", *TURN]
     assert store.verify("t").faults == ()
+
+
+def test_copying_again_fetches_an_answer_given_since(store):
+    def ask(values):
+        return prompt(interrupt("First?") + interrupt("Second?") + interrupt("Third?"))
+
+    with SqliteSaver.from_conn_string(":memory:") as old:
+        saver = TurnlogSaver(store)
+        for given in (prompt("Go"), Command(resume="a"), Command(resume="b")):
+            around(ask, old).invoke(given, THREAD)
+            saver.copy_from(old, "t")
+    graph = around(ask, saver)
+    graph.invoke(Command(resume="c"), THREAD)
+    assert texts(graph) == ["Go", "abc"]
+
+
+def test_a_thread_that_is_missing_there_or_has_gone_on_in_both_is_not_copied(store):
+    with SqliteSaver.from_conn_string(":memory:") as old:
+        saver = TurnlogSaver(store)
+        with pytest.raises(turnlog.UsageError, match="no thread 't'"):
+            saver.copy_from(old, "t")
+        assert store.list() == []
+        agent(old).invoke(prompt("Old"), THREAD)
+        agent(saver).invoke(prompt("New"), THREAD)
+        with pytest.raises(turnlog.UsageError, match="gone on both"):
+            saver.copy_from(old, "t")
+    assert texts(agent(saver)) == mirrored(store) == ["New", *TURN]

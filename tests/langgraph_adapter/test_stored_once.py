@@ -92,6 +92,14 @@ def sending(saver):
     return builder.add_conditional_edges(START, lambda s: Send("tool", {"state": s})).compile(saver)
 
 
+def dropping_the_first(saver):
+    inner = around(answer, None)
+    return around(
+        lambda s: {"messages": inner.invoke({"messages": s["messages"][1:]})["messages"][-1:]},
+        saver,
+    )
+
+
 class Snapshots(TypedDict):
     messages: Annotated[
         list, DeltaChannel(lambda old, new: reduce(add_messages, new, old), snapshot_frequency=2)
@@ -104,6 +112,7 @@ class Snapshots(TypedDict):
         pytest.param(lambda saver: around(answer, saver), id="plain"),
         pytest.param(sending, id="send"),
         pytest.param(lambda saver: around(around(answer, None), saver), id="subgraph"),
+        pytest.param(dropping_the_first, id="sliced"),
         pytest.param(lambda saver: around(answer, saver, Snapshots), id="snapshots"),
     ],
 )

@@ -4,10 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from langgraph.errors import GraphRecursionError
+from langgraph.errors import EmptyInputError, GraphRecursionError
 from langgraph.func import entrypoint, task
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
-from support.graphs import THREAD, agent, mirrored, prompt, texts
+from support.graphs import THREAD, agent, around, mirrored, prompt, texts
 
 import turnlog
 from turnlog import SessionLockedError
@@ -169,16 +170,44 @@ def test_where_no_run_can_be_found_a_stale_one_is_still_refused(store, monkeypat
     assert store.verify("t").faults == ()
 
 
-def test_of_two_runs_that_both_find_a_thread_new_one_is_refused(any_store, location):
-    class Overtaken(TurnlogSaver):
-        def put(self, *arguments):
-            with turnlog.open(location) as other:
-                agent(TurnlogSaver(other, wait=0)).invoke(prompt("First"), THREAD)
-            return super().put(*arguments)
+def test_a_new_thread_is_locked_before_its_run_has_saved_anything(any_store, location):
+    def node(values):
+        with turnlog.open(location) as other, pytest.raises(SessionLockedError):
+            second = around(lambda _: pytest.fail("both ran"), TurnlogSaver(other, wait=0))
+            second.invoke(prompt("Second"), THREAD)
 
-    with pytest.raises(SessionLockedError):
-        agent(Overtaken(any_store)).invoke(prompt("Second"), THREAD, durability="sync")
-    graph = agent(TurnlogSaver(any_store))
-    graph.invoke(prompt("Third"), THREAD)
-    assert "Second" not in texts(graph)
-    assert (mirrored(any_store), any_store.verify("t").faults) == (texts(graph), ())
+    graph = around(node, TurnlogSaver(any_store))
+    graph.invoke(prompt("First"), THREAD, durability="exit")
+    assert texts(graph) == mirrored(any_store) == ["First"]
+
+
+def test_resuming_a_thread_that_does_not_exist_makes_none(store):
+    with pytest.raises(EmptyInputError):
+        agent(TurnlogSaver(store)).invoke(None, THREAD)
+    assert store.list() == []
+
+
+def test_a_question_does_not_free_the_thread_while_another_node_runs(store):
+    entered, leave, paid = threading.Event(), threading.Event(), []
+
+    def pay(values):
+        entered.set()
+        leave.wait(30)
+        paid.append(1)
+
+    builder = StateGraph(MessagesState).add_node(pay).add_node("ask", lambda _: interrupt("Ok?"))
+    builder.add_edge(START, "pay").add_edge(START, "ask")
+    graph = builder.compile(TurnlogSaver(store, wait=0))
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(graph.invoke, prompt("One"), THREAD, durability="sync")
+        try:
+            while not (entered.is_set() and graph.get_state(THREAD).interrupts):
+                assert not run.done()
+            with pytest.raises(SessionLockedError):
+                graph.update_state(THREAD, prompt("Two"), as_node="ask")
+            with pytest.raises(SessionLockedError):
+                graph.invoke(Command(resume={}), THREAD)
+        finally:
+            leave.set()
+        run.result()
+    assert (paid, texts(graph)) == ([1], ["One"])

@@ -5,16 +5,20 @@ from __future__ import annotations
 from itertools import groupby
 from typing import Any
 
-from langgraph.checkpoint.base import BaseCheckpointSaver, get_checkpoint_id
+from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, get_checkpoint_id
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
+from turnlog.errors import UsageError
 from turnlog.integrations.langgraph.thread import Thread
 
 
-def copy(other: BaseCheckpointSaver[Any], thread: Thread, serde: SerializerProtocol) -> int:
+def copy(
+    other: BaseCheckpointSaver[Any], thread_id: str, thread: Thread, serde: SerializerProtocol
+) -> int:
     """It can be run again, to finish a copy that was cut off or to fetch what is new."""
-    listed = other.list({"configurable": {"thread_id": thread.history.id}})
+    listed = other.list({"configurable": {"thread_id": thread_id}})
     places = [found.config for found in listed]  # Each holds the history, so none is kept.
+    _require_no_parting(thread, {place["configurable"]["checkpoint_id"] for place in places})
     count = 0
     for place in sorted(places, key=lambda place: place["configurable"]["checkpoint_id"]):
         if (found := other.get_tuple(place)) is None:
@@ -30,11 +34,28 @@ def copy(other: BaseCheckpointSaver[Any], thread: Thread, serde: SerializerProto
             parent = get_checkpoint_id(found.parent_config) if found.parent_config else None
             thread.put(serde, ns, parent, checkpoint, found.metadata, changed, checked=False)
             count += 1
-        have = {write[:2] for write in history.writes_at(ns, id)}
+        have = {(task, channel): held for task, channel, held in history.writes_at(ns, id)}
         tasks = groupby(found.pending_writes or (), lambda write: write[0])
         for position, (task, group) in enumerate(tasks):
             writes = [(channel, value) for _, channel, value in group]
-            if any((task, channel) not in have for channel, _ in writes):
+            if any(
+                (task, channel) not in have
+                # A question, its answers and an error are replaced as the task goes on.
+                or (channel in WRITES_IDX_MAP and history.load(serde, have[task, channel]) != value)
+                for channel, value in writes
+            ):
                 # A saver does not give a task's path back, so we make one that keeps the order.
                 thread.put_writes(serde, ns, id, writes, task, f"{position:06}")
     return count
+
+
+def _require_no_parting(thread: Thread, theirs: set[str]) -> None:
+    history = thread.history
+    if not theirs:
+        raise UsageError(f"the other saver has no thread {history.id!r}; check the id and its type")
+    ours = {id for checkpoints in history.checkpoints.values() for id in checkpoints}
+    if ours - theirs and theirs - ours:
+        raise UsageError(
+            f"thread {history.id!r} has gone on both here and in the other saver; "
+            "fork it to keep what is here, then delete it and copy again"
+        )

@@ -62,7 +62,7 @@ def said_by(message: BaseMessage) -> Said:
     if isinstance(message, AIMessage):
         role = "a"
         for call in message.tool_calls:
-            arguments = msgspec.json.encode(call["args"], enc_hook=str).decode()
+            arguments = codec.encode(msgspec.to_builtins(call["args"], enc_hook=str)).decode()
             content.append(
                 {
                     "type": "tool-call",
@@ -174,26 +174,32 @@ def _begins(whole: _Exchange, part: _Exchange) -> bool:
 
 
 def unanswered_calls(nodes: Sequence[Node]) -> list[Call]:
-    """Those of the graph's last reply for which the graph has no result."""
+    """Those with no result in the graph. A reply to a later prompt has left them behind."""
     calls: dict[str, Call] = {}
     aliases: dict[str, str] = {}
+    is_prompted = False
     for message in (node.message for node in nodes):
         asked = {call.id: call for call in map(call_of, blocks(message, "tool-call"))}
         if resumes := as_text(message["source"].get("resumes")):
             aliases |= dict.fromkeys(asked, resumes)
         elif MIRRORED in message["source"] and message["role"] == "assistant":
-            calls = asked
+            calls, is_prompted = asked if is_prompted else calls | asked, False
         elif MIRRORED in message["source"]:
+            is_prompted |= message["source"]["kind"] == "user"
             calls.pop(aliases.get(id := as_text(message.get("toolCallId")), id), None)
     return list(calls.values())
 
 
 def unanswered_in(messages: Iterable[BaseMessage]) -> list[Call]:
+    """The same, of messages that are not mirrored."""
     calls: dict[str, Call] = {}
+    is_prompted = False
     for message in messages:
+        is_prompted |= isinstance(message, HumanMessage)
         if isinstance(message, AIMessage):
             asked = map(call_of, blocks({"content": said_by(message).content}, "tool-call"))
-            calls = {call.id: call for call in asked}
+            calls = ({} if is_prompted else calls) | {call.id: call for call in asked}
+            is_prompted = False
         elif isinstance(message, ToolMessage):
             calls.pop(message.tool_call_id, None)
     return list(calls.values())

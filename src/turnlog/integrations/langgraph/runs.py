@@ -26,8 +26,9 @@ _CALLERS = 6  # Room for savers that wrap or extend ours.
 
 class Run:
     def __init__(self, loop: Any, config: RunnableConfig) -> None:
-        self.is_paused = False
-        """It has asked a human something, and its stream may never be read to the end."""
+        self.has_asked = False
+        self.ended: set[str] = set()
+        """Tasks that are no longer running."""
         self._loop = weakref.ref(loop)
         self._runtime = config["configurable"].get(_RUNTIME)
         self.allow_time()
@@ -52,6 +53,15 @@ class Run:
     @property
     def is_alive(self) -> bool:
         return self._status != "input" or monotonic() < self.start_by
+
+    @property
+    def is_paused(self) -> bool:
+        """It only awaits a human's answer, and its stream may never be read to the end."""
+        return self.has_asked and self.ended.issuperset(list(getattr(self._loop(), "tasks", ())))
+
+    @property
+    def has_input(self) -> bool:
+        return getattr(self._loop(), "input", None) is not None
 
     def is_same(self, other: Run) -> bool:
         return self._loop() is other._loop()

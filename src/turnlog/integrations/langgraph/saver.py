@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
     BaseCheckpointSaver,
     ChannelVersions,
     Checkpoint,
@@ -154,7 +155,7 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
         with self._thread(thread_id) as thread:
             thread.require_idle()
             with thread.holding():
-                return copying.copy(other, thread, self.serde)
+                return copying.copy(other, thread_id, thread, self.serde)
 
     # The same, off the event loop
 
@@ -225,6 +226,9 @@ class TurnlogSaver(BaseCheckpointSaver[str]):
                 if run and thread.run:
                     thread.run.allow_time()
                     self._store.workers.call_at(thread.run.start_by, thread.sweep)
+            if run and thread.run and found:
+                writes = found.pending_writes or ()
+                thread.run.ended.update(w[0] for w in writes if w[1] not in WRITES_IDX_MAP)
             if found and id and not ns:
                 thread.addressed.add(id)
         return found._replace(config=config) if found and id else found

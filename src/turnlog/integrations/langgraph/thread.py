@@ -64,6 +64,12 @@ class Thread:
         if not (insist and self.run and self.run.is_paused):
             self.require_idle()
         self.release("blocked")
+        if run.has_input and not self._store.backend.stat(self.history.id):
+            # Until it is stored, a session has no lock to hold.
+            header = self._open().session.header
+            self.release()
+            with suppress(SessionExistsError):
+                self._store.backend.add(header, ())
         self._open()
         self.run = run
 
@@ -168,8 +174,9 @@ class Thread:
             written = Written(ns, checkpoint, task, path, held, new.values, new.lists)
             self._append(scribe, WRITES, written)
 
-        if self.run and any(name == "__interrupt__" for name, _ in writes):
-            self.run.is_paused = True
+        if self.run and not ns and (channels := {name for name, _ in writes} - {"__resume__"}):
+            self.run.ended.add(task)
+            self.run.has_asked |= "__interrupt__" in channels
         with self.holding():
             if (
                 self.is_running

@@ -6,6 +6,7 @@ Values are numbered in the order that the log defines them, so an event can name
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import islice
 
 from msgspec import Struct
 
@@ -17,6 +18,8 @@ Ref = tuple[str, int]
 
 _WORTH_SHARING = 24
 _WORTH_SEARCHING = 512
+_OPENING = 4
+"""A copy of a list may begin at any of this many members, as when it drops a system prompt."""
 
 
 class Packed(Struct, array_like=True, frozen=True):
@@ -167,21 +170,23 @@ class Additions:
         if len(data) < _WORTH_SEARCHING:
             return data, [], b""
         lists = [*self._made.values(), *((n, None) for n in self._near.values())]
-        best = 0, 0, 0, 0
+        best = 0, 0, Listed(None, 0, 0, [])
         for number, made in lists:
             pieces = map(self._bytes, self._known.members(number) if made is None else made)
-            first = next(pieces, b"")
-            if len(first) >= _WORTH_SHARING and (start := data.find(first)) >= 0:
-                end, count = start + len(first), 1
-                for piece in pieces:
-                    if not (piece and data.startswith(piece, end)):
-                        break
-                    end, count = end + len(piece), count + 1
-                best = max(best, (end - start, start, number, count))
-        length, start, number, count = best
+            for skipped, first in enumerate(islice(pieces, _OPENING)):
+                if len(first) >= _WORTH_SHARING and (start := data.find(first)) >= 0:
+                    end, stop = start + len(first), skipped + 1
+                    for piece in pieces:
+                        if not (piece and data.startswith(piece, end)):
+                            break
+                        end, stop = end + len(piece), stop + 1
+                    if end - start > best[0]:
+                        best = end - start, start, Listed(number, skipped, stop, [])
+                    break
+        length, start, listed = best
         if length < _WORTH_SEARCHING // 2:
             return data, [], b""
-        return data[:start], [self._list(Listed(number, 0, count, []))], data[start + length :]
+        return data[:start], [self._list(listed)], data[start + length :]
 
     def _bytes(self, number: int) -> bytes:
         if number >= len(self._known._values):
