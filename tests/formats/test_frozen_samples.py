@@ -7,6 +7,8 @@ import pytest
 from support.logs import said
 
 import turnlog
+from turnlog import doctor
+from turnlog.recall import Notes
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 SAID = [
@@ -26,3 +28,20 @@ def test_a_frozen_sample_opens_whole_and_can_be_carried_on(home, format, encodin
             pass
         assert said(store.inspect("sample")) == [*SAID, "Thanks"]
         assert store.verify("sample").faults == ()
+
+
+def test_frozen_notes_are_read_and_can_be_added_to(home):
+    shutil.copytree(SAMPLES / "notes", home, dirs_exist_ok=True)
+    with turnlog.open(home) as store:
+        Notes(store).remember("Be kind")
+        assert [note.text for note in Notes(store).all()] == ["Be brief", "Be kind"]
+        assert [note.text for note in Notes(store, "/trips").all()] == ["A window seat 靠窗"]
+
+
+def test_a_frozen_repair_can_be_undone(home):
+    shutil.copytree(SAMPLES / "repaired", home, dirs_exist_ok=True)
+    original = (home / "sessions/--w--/s/rewrite-1.original").read_bytes()
+    with turnlog.open(home) as store:
+        assert store.verify("s").faults == ()
+        assert doctor.undo(store, "s")
+        assert Path(store.locate("s")).read_bytes() == original

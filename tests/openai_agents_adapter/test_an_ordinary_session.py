@@ -2,7 +2,9 @@
 
 import json
 import random
+import shutil
 from contextlib import closing, suppress
+from pathlib import Path
 
 import pytest
 from agents import OutputGuardrailTripwireTriggered, RunConfig, SQLiteSession, function_tool
@@ -202,4 +204,14 @@ async def test_history_comes_over_from_sqlite_session_even_while_a_call_awaits_a
     with durable(store, "s") as memory:
         result = await run(clerk, state, **memory)
         assert await memory.session.get_items() == result.to_input_list()
+    assert_sound(store)
+
+
+@on_a_loop
+async def test_a_frozen_sample_gives_its_items_and_can_be_carried_on(store, home):
+    sample = Path(__file__).parents[1] / "samples/openai-agents"
+    shutil.copytree(sample / "sessions", home / "sessions", dirs_exist_ok=True)
+    async with durable(store, "s") as memory:
+        assert await memory.session.get_items() == json.loads((sample / "items.json").read_bytes())
+        assert (await run(agent([say("Welcome")]), "Thanks", **memory)).final_output == "Welcome"
     assert_sound(store)

@@ -196,6 +196,25 @@ def test_content_is_sent_only_when_asked_for_and_all_names_are_the_conventions(c
         )
 
 
+def test_a_reply_that_was_cut_short_says_so_and_a_failed_call_has_its_input(collector, store, home):
+    with store.session("s") as session:
+        with session.turn("One") as turn, turn.step("p", "m") as step:
+            step.record([{"choices": [{"delta": {"content": "Half"}, "finish_reason": "length"}]}])
+        with pytest.raises(OSError), session.turn("Two") as turn, turn.step("p", "m") as step:
+            step.text("Then")
+            raise OSError
+    cut, failed = named(send(collector, home, "s", "--content"), "chat")
+    assert json.loads(cut.says["gen_ai.output.messages"])[0]["finish_reason"] == "length"
+    assert "Two" in failed.says["gen_ai.input.messages"]
+
+
+@pytest.mark.parametrize("source", cases("damaged/*-missing-turn-end"))
+def test_a_turn_with_no_end_is_still_the_parent_of_its_calls(collector, source, home):
+    spans = send(collector, copy_home(source, home), "tools")
+    assert {span.parent for span in spans} - {None} <= {span.id for span in spans}
+    assert "unfinished" in [span.says.get(ERROR_TYPE) for span in named(spans, "invoke_agent")]
+
+
 def test_any_store_and_half_an_emoji_can_be_sent(collector, any_store, location):
     chat(any_store, "s", prompt="\ud83d", result="\ud83d")
     assert len(send(collector, location, "s", "--content")) == 4
@@ -249,6 +268,7 @@ def test_following_sends_each_span_once_until_ctrl_c(collector, home):
                 eventually(lambda: len(received(collector)) == 4)
                 chat(store, "s")
                 eventually(lambda: len(received(collector)) == 8)
+                followed = received(collector)
                 follower.send_signal(signal.SIGINT)
                 assert (follower.communicate(timeout=30)[0], follower.returncode) == (
                     "Sent 8 spans.\n",
@@ -256,7 +276,7 @@ def test_following_sends_each_span_once_until_ctrl_c(collector, home):
                 )
             finally:
                 follower.kill()
-    assert received(collector) == send(collector, home)
+    assert followed == send(collector, home)
 
 
 @pytest.mark.slow

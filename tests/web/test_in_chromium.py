@@ -121,6 +121,9 @@ def test_a_compaction_on_the_chart_leads_to_it(page):
 def test_a_search_by_keyboard_ends_at_a_link_that_can_be_bookmarked(page, site):
     assert "token" not in page.url
     page.keyboard.press("/")
+    page.keyboard.press("Escape")
+    expect(page.locator("#q")).not_to_be_focused()
+    page.keyboard.press("/")
     page.keyboard.type('"message 250"\n')
     page.wait_for_url("**/search?*")
     page.keyboard.press("j")

@@ -23,7 +23,21 @@ X = "Zq7" * 12
         ('PASSWORD=\\"two words\\" ls', 'PASSWORD=\\"[masked]\\" ls'),
         (f"Authorization: Bearer {X}", "Authorization: Bearer [masked]"),
         ("postgresql://me:hunter2@db/x", "postgresql://me:[masked]@db/x"),
-        ("密码：hunter2", "密码：[masked]"),
+        ("postgres://u:p@ssword@db", "postgres://u:[masked]@db"),
+        *(
+            (shape.format("hunter2"), shape.format("[masked]"))
+            for shape in (
+                *(
+                    "密码：{}",
+                    "**密码：** {}",
+                    "**Password:** {}",
+                    "**password**: `{}`",
+                    "API key: {}",
+                ),
+                *('password: str = "{}"', "PASSWORD      = {}", "'password' => '{}'", "DB_PASS={}"),
+                *("mysql --password {} db", "Authorization: Token {}", 'secret := "{}"'),
+            )
+        ),
     ],
 )
 def test_a_secret_is_masked_and_what_is_around_it_is_kept(text, masked):
@@ -32,6 +46,7 @@ def test_a_secret_is_masked_and_what_is_around_it_is_kept(text, masked):
 
 def test_ordinary_text_is_left_alone():
     text = 'The task-management-overview-page has a token count. {"password": "", "user": "me"}'
+    text += " compass: north"
     assert mask(text) == text
 
 

@@ -15,7 +15,7 @@ from support.talk import stored
 from support.viewer import VIEWS, listed, long_log, viewing, words
 
 import turnlog
-from turnlog.compaction import compact
+from turnlog.compaction import Compactor, compact
 from turnlog.web.outlines import KEPT
 
 
@@ -90,7 +90,7 @@ def test_a_crash_is_shown_closed_with_no_dead_link_and_nothing_is_written(client
     crashed(home, "s", format)
     before = contents(home / "sessions")
     page = client.get("/s/s")
-    for phrase in ("Check before repeating book", "pay not run", "Turn ended: interrupted"):
+    for phrase in ("Check before repeating book", "not run", "Turn ended: interrupted"):
         assert phrase in words(page)
     for link in {*re.findall(r'href="(/[^"]*)', page.text), "/search?q=book"}:
         assert client.get(link).status_code == 200, link
@@ -134,6 +134,28 @@ def test_the_slider_agrees_with_what_the_model_saw_at_every_seq(store):
     assert {"said0q", "said1s"} <= set(hidden)
 
 
+def test_a_result_names_its_call_and_long_arguments_are_folded_as_text(client):
+    with client.store.session("s") as session, session.turn("Go") as turn:  # noqa: SIM117
+        with turn.step("p", "m") as step:
+            first = step.tool_call("call_a", "write", json.dumps({"text": "<b>\n" * 200}))
+            for call in (step.tool_call("call_b", "write", "{" * 500), first):
+                with step.run(call) as run:
+                    run.result(f"done {call.id}")
+    page = client.get("/s/s")
+    assert re.findall(r"Result write (\w+) .*?done (\w+)", words(page)) == [
+        ("call_b", "call_b"),
+        ("call_a", "call_a"),
+    ]
+    assert "<pre>text:\n" + "&lt;b&gt;\n" * 200 in page.text and "{" * 500 in page.text
+
+
+def test_a_pruned_result_says_so(client):
+    chat(client.store, "s", result="x " * 18_000)
+    with client.store.session("s") as session, session.turn("More") as turn, turn.step():
+        assert Compactor(lambda _: "Brief.", window=8000).fit(session)
+    assert "Result book (pruned)" in words(client.get("/s/s/context"))
+
+
 def test_a_session_that_is_replaced_or_deleted_is_not_shown_as_it_was(client, home):
     for prompt in ("first", "second, and longer", "third"):
         logs.put(home, logs.lines(*logs.opening(), logs.user(prompt), *logs.closing()))
@@ -173,6 +195,9 @@ def test_every_view_of_a_recorded_or_damaged_home_is_a_page(source, tmp_path):
             statuses = {client.get(address + view).status_code for view in VIEWS}
             assert statuses <= ({200, 409} if "damaged" in source.parts else {200})
             assert client.get(address + "/files").status_code == 200
+        for address in re.findall(r'"(/s/[^"]+)"', client.get("/?state=damaged").text):
+            page = client.get(address + "?end")
+            assert page.status_code == 409 or "banner bad" in page.text
     assert contents(home / "sessions") == before
 
 

@@ -76,7 +76,9 @@ class V4(WritableDialect):
 
     def reply(self, state: State, ending: Ending, content: list[Json] | None) -> list[Draft]:
         if content is not None:
-            message = new_message("assistant", content, ending.source)
+            # With no stream to end in a finish chunk, only this says that it was cut short.
+            cut = {"finish": "max-tokens"} if ending.finish["kind"] == "max-tokens" else {}
+            message = new_message("assistant", content, ending.source | cut)
             data: Json = self._reply_data(state, ending, message) | {"stream": []}
             return [Draft("assistant/message", data, APPEND)]
         chunks = [] if ending.usage is None else [{"type": "usage", "usage": ending.usage}]

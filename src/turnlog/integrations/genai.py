@@ -77,9 +77,14 @@ class Content:
                 "gen_ai.tool.call.arguments": self._arguments.get(span.call_id, ""),
                 "gen_ai.tool.call.result": text_of(self._last),
             }
+        if span.kind == "attempt":
+            return {"gen_ai.input.messages": codec.encode(self._input).decode()}
         if span.kind != "reply":
             return {}
-        reply = _parts(self._last) | {"finish_reason": "tool_call" if self._arguments else "stop"}
+        why = (
+            "length" if span.finish == "max-tokens" else "tool_call" if self._arguments else "stop"
+        )
+        reply = _parts(self._last) | {"finish_reason": why}
         return {
             "gen_ai.input.messages": codec.encode(self._answered).decode(),
             "gen_ai.output.messages": codec.encode([reply]).decode(),

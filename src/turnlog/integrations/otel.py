@@ -138,13 +138,13 @@ class _Sender(SpanProcessor, IdGenerator):
             self.flush()
 
     def flush(self) -> None:
-        ended, self._ended, self._characters = self._ended, [], 0
-        if ended and self._exporter.export(ended) is not SpanExportResult.SUCCESS:
+        """A batch that Ctrl-C cuts off is still here for the last flush."""
+        if self._ended and self._exporter.export(self._ended) is not SpanExportResult.SUCCESS:
             raise TurnlogError(
                 "the collector did not take the spans; check that it is running, "
                 "and OTEL_EXPORTER_OTLP_ENDPOINT and OTEL_EXPORTER_OTLP_HEADERS, and send again"
             )
-        self.sent += len(ended)
+        self.sent, self._ended, self._characters = self.sent + len(self._ended), [], 0
 
     def _emit(self, span: Span, in_turn: bool) -> None:
         self._counts[span.turn, span.kind] += 1
@@ -190,6 +190,8 @@ def _exporter() -> SpanExporter:
         or os.environ.get("OTEL_EXPORTER_OTLP_PROTOCOL")
         or "http/protobuf"
     )
+    if name == "none" or "," in name:
+        raise UsageError(f"OTEL_TRACES_EXPORTER is {name!r}; set it to one exporter, or unset it")
     if name == "console":
         return ConsoleSpanExporter()
     wanted = (

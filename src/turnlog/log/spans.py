@@ -40,6 +40,8 @@ class Span(Struct, frozen=True, kw_only=True):
     first_delta: int | None = None
     """When the step's first word arrived."""
     error: str = ""
+    finish: str = ""
+    """Why a model call stopped, if its stream said."""
     steps: int = 0
     """How many have ended in a turn."""
 
@@ -74,6 +76,8 @@ class Spans:
                 yield from self._ended(row)
             case "turn/start" | "step/start":
                 kind: SpanKind = "turn" if row.type == "turn/start" else "step"
+                if kind == "turn" and (unended := self._open.get(kind)):  # In a damaged log.
+                    yield structs.replace(unended, end=row.time, error="unfinished")
                 self._open[kind] = _span(kind, row, state)
                 self._since, self._first_delta = row.time, None
             case "turn/end" | "step/end":
@@ -112,7 +116,7 @@ class Spans:
         if self._finished:
             yield from self.unfinished()
         call = self._call or structs.replace(_span("attempt", row, state), start=self._since)
-        usage, error = call.usage, call.error
+        usage, error, finish = call.usage, call.error, call.finish
         for record in map(as_object, records):
             chunk = as_object(record.get("chunk"))
             if self._first_delta is None:
@@ -121,11 +125,11 @@ class Spans:
                 usage = as_object(chunk.get("usage"))
             elif chunk.get("type") == "finish":
                 self._finished = True
-                error = as_text(
-                    as_object(as_object(chunk.get("reason")).get("failure")).get("code")
-                )
+                reason = as_object(chunk.get("reason"))
+                finish = as_text(reason.get("kind"))
+                error = as_text(as_object(reason.get("failure")).get("code"))
         self._call = structs.replace(
-            call, seq=row.seq, end=state.last_time, usage=usage, error=error
+            call, seq=row.seq, end=state.last_time, usage=usage, error=error, finish=finish
         )
 
     def _ended(self, event: Event) -> Iterator[Span]:
@@ -133,7 +137,8 @@ class Spans:
             if event.type == "assistant/attempt":
                 yield call
                 continue
-            if "resumes" in event.data["message"]["source"]:  # A paused call, and no model's reply.
+            source = event.data["message"]["source"]
+            if "resumes" in source:  # A paused call, and no model's reply.
                 continue
             step = self._open.get("step")
             yield structs.replace(
@@ -142,7 +147,8 @@ class Spans:
                 usage=as_object(event.data.get("usage")) or call.usage,
                 step_start=step.start if step else None,
                 first_delta=self._first_delta,
-                **_route(event.data["message"]["source"]),
+                finish=call.finish or as_text(source.get("finish")),
+                **_route(source),
             )
 
     def _close(self, event: Event, state: State) -> Iterator[Span]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
@@ -125,9 +125,16 @@ def events_of(
 
 
 def replayed(
-    backend: Backend, entry: Entry, follow: bool = False, pause: float = _POLL_SECONDS
+    backend: Backend,
+    entry: Entry,
+    follow: bool = False,
+    pause: float = _POLL_SECONDS,
+    found: Callable[[list[Fault]], object] = lambda faults: None,
 ) -> Generator[tuple[Row, State] | None]:
-    """Each row in the v4 shape, with the state after it. A follower gets None when it is idle."""
+    """Each row in the v4 shape, with the state after it. A follower gets None when it is idle.
+
+    At the log's end, `found` is told of the rules that it breaks.
+    """
     replay, position, revision = None, START, None
     while True:
         if entry.revision != revision:
@@ -141,6 +148,7 @@ def replayed(
                 for row in replay.feed(fresh):
                     yield row, replay.state
                 position, revision = reading.extent.committed, reading.revision
+                found(reading.faults + replay.faults_at_end())
         if not follow:
             return
         yield None

@@ -45,7 +45,8 @@ def export_html(
         title = outline.entry.id if mask_secrets else outline.state.title.text or outline.entry.id
         pieces = templates.get_template("export.html").generate(
             title=title,
-            damaged=bool(outline.damage),
+            mended=bool(outline.damage),
+            damaged=bool(outline.heading().fault),
             style=style,
             style_hash=b64encode(hashlib.sha256(style.encode()).digest()).decode(),
             shown=map(_masked, _all(outline)) if mask_secrets else _all(outline),
@@ -74,4 +75,4 @@ def _masked(shown: Shown) -> Shown:
             for b in item.attachments
         ],
     )
-    return Shown(masked, shown.took)
+    return structs.replace(shown, item=masked)

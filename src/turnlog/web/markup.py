@@ -10,7 +10,8 @@ from typing import Any
 from turnlog.errors import UsageError, needs_extra
 from turnlog.formats import codec
 from turnlog.formats.names import encode_segment
-from turnlog.log.values import printable
+from turnlog.log.faults import Breach
+from turnlog.log.values import as_object, printable
 
 with needs_extra("web"):
     import jinja2
@@ -77,6 +78,18 @@ def pretty(value: object) -> str:
     return json.dumps(codec.decode(codec.encode(value)), indent=2, ensure_ascii=False)
 
 
+def arguments(text: str) -> str:
+    """A call's, each under its name, so that a file's text has its lines and not JSON's escapes."""
+    try:
+        given = codec.decode(text.encode(errors="backslashreplace"))
+    except Breach:
+        return text
+    members = as_object(given).items()
+    return (
+        "\n\n".join(f"{k}:\n{v if isinstance(v, str) else pretty(v)}" for k, v in members) or text
+    )
+
+
 def href(id: str) -> str:
     try:
         return f"/s/{encode_segment(id)}"
@@ -101,6 +114,7 @@ templates.filters |= {
     "moment": moment,
     "duration": duration,
     "pretty": pretty,
+    "arguments": arguments,
     "thousands": "{:,}".format,
     "digest": lambda id: re.sub("[^a-f0-9]", "", str(id).removeprefix("sha256:"))[:64] or "0",
     "href": href,

@@ -15,13 +15,17 @@ _WHOLE = re.compile(
     )""",
     re.VERBOSE | re.ASCII,
 )
-_LABEL = r"""(?:passw(?:or)?d|secret|token|(?:api|access|private)[_-]?key)(?:[_-]\w{1,20})?
-    \\?["']?[ ]{0,3}[:=][ ]{0,3}"""
+_NAME = r"""(?:passw(?:or)?d|passphrase|(?<![a-z])(?:pass|pwd)|secret|token
+    |(?:api|access|private)[ _-]?key)(?:[_-]\w{1,20})?"""
+# Quotes and Markdown may stand on either side of the sign, and a type before it.
+_LABEL = rf"""(?: {_NAME} \\?["'*`]{{0,3}} (?::[ ]?[\w.\[\]]{{1,30}}[ ](?==))?
+    [ \t]{{0,40}} (?:=>|:=|[:=：]) (?:\*\*|__)? [ \t]{{0,40}}
+    | --(?:[a-z]{{1,20}}-)?{_NAME} [ ] )"""
 _LABELLED = re.compile(
-    rf"""( {_LABEL} (\\?["']) ) (?:(?!\2).){{4,}}"""
-    rf"""|( {_LABEL}"""
-    r"""| (?:bearer|authorization:[ ]basic)[ ] | 密[码钥][:：是][ ]? ) [^\s"'\\,;]{4,}
-    |(://[^\s/:@]{0,200}:) [^\s/@]{1,200}(?=@)""",
+    rf"""( {_LABEL} (\\?["'`]) ) (?:(?!\2).){{4,}}"""
+    rf"""|( {_LABEL} | (?:bearer|authorization:[ ]\w{{1,20}})[ ]
+        | 密[码钥]\*{{0,2}}[:：是]\*{{0,2}}[ ]? ) [^\s"'\\,;]{{4,}}"""
+    r"""|(://[^\s/:@]{0,200}:) [^\s/]{1,200}(?=@)""",
     re.VERBOSE | re.IGNORECASE,
 )
 

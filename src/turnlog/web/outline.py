@@ -5,9 +5,10 @@ from __future__ import annotations
 import copy
 import sqlite3
 import threading
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from turnlog import doctor
 from turnlog.context import tokens
@@ -17,6 +18,7 @@ from turnlog.formats import codec
 from turnlog.formats.dialects import DIALECTS
 from turnlog.log.closers import closers
 from turnlog.log.events import APPEND, ROLES, Event, Row, cited
+from turnlog.log.faults import Fault
 from turnlog.log.goal import Goal
 from turnlog.log.header import Header
 from turnlog.log.lifecycle import Call
@@ -36,7 +38,9 @@ _SCHEMA = """
         seq INTEGER PRIMARY KEY, place INTEGER, hidden_at INTEGER, tokens INTEGER, item BLOB
     );
 """
-_HIDE = "UPDATE nodes SET hidden_at = ? WHERE seq = ? AND hidden_at IS NULL RETURNING place, tokens"
+_HIDE = """UPDATE nodes SET hidden_at = ? WHERE seq = ? AND hidden_at IS NULL
+    RETURNING place, tokens, item"""
+_PRUNED = " (pruned)"
 _SEEN = "seq <= ?1 AND (hidden_at IS NULL OR hidden_at > ?1)"
 
 
@@ -46,6 +50,7 @@ class Shown(Struct, frozen=True):
     """Milliseconds, for a reply or a tool's result."""
     stored: bool = True
     """What closes a crashed turn is not, until the session is resumed."""
+    streaming: bool = False
 
 
 class Sample(Struct, frozen=True, gc=False):
@@ -71,18 +76,28 @@ class Heading(Struct, frozen=True, kw_only=True):
     title: str | None
     live: bool
     damage: str | None = None
+    fault: Fault | None = None
+    """What is wrong with a log that can still be shown as it is."""
     goal: Goal | None = None
     unknown: list[Call] = []
     whole: bool = True
     """If not, the goal and the unknown calls are left out, since the log's end was not read."""
 
     @classmethod
-    def of(cls, entry: Entry, state: State, live: bool, damage: str | None = None) -> Heading:
+    def of(
+        cls,
+        entry: Entry,
+        state: State,
+        live: bool,
+        faults: Iterable[Fault],
+        damage: str | None = None,
+    ) -> Heading:
         return cls(
             header=entry.header,
             title=state.title.text,
             live=live,
             damage=damage,
+            fault=next((fault for fault in (*entry.faults, *faults) if not fault.warning), None),
             goal=state.goal.current,
             unknown=list(state.lifecycle.unknown),
         )
@@ -131,7 +146,8 @@ class Outline:
         self._transcript, self._spans = Transcript(), Spans()
         self._prompts: list[tuple[int, str]] = []
         self._size = 0
-        self._rows = replayed(self.store.backend, self.entry, follow=True, pause=0)
+        self._faults: list[Fault] = []
+        self._rows = replayed(store.backend, entry, follow=True, pause=0, found=self._faults.extend)
         self._held.callback(self._rows.close)
 
     def advance(self, items: float = float("inf"), seq: float = float("inf")) -> None:
@@ -233,8 +249,13 @@ class Outline:
         if event.surface_op != APPEND:
             still = {node.seq for node in self.state.surface.nodes}
             for seq in (seq for seq in cited(event) if seq not in still):
-                for old_place, old_size in self._db.execute(_HIDE, [event.seq, seq]).fetchall():
+                for old_place, old_size, old in self._db.execute(
+                    _HIDE, [event.seq, seq]
+                ).fetchall():
                     place, self._size = min(place, old_place), self._size - old_size
+                    if said.kind == "result" and old:
+                        tool = codec.decode_as(old, Item).label.removesuffix(_PRUNED)
+                        said = structs.replace(said, label=tool + _PRUNED)
         self._size += size
         item = codec.encode(said) if message["content"] or message["role"] == "tool" else None
         self._db.execute(
@@ -260,6 +281,7 @@ class Outline:
             state.apply(event)
             items += said.add(event, state)
         self.tail = [
-            Shown(item, stored=item.seq < self.state.next_seq) for item in (*items, *said.partial())
+            Shown(item, stored=item.seq < self.state.next_seq, streaming=self.live)
+            for item in (*items, *said.partial())
         ]
-        self._heading = Heading.of(self.entry, state, self.live, self.damage)
+        self._heading = Heading.of(self.entry, state, self.live, self._faults, self.damage)

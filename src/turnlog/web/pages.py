@@ -119,15 +119,15 @@ class Pages:
                 outline.advance()
                 return self._page("heading", outline)
         try:
-            state = self._store.loader.load(entry).state.copy()
+            loaded = self._store.loader.load(entry)
         except TurnlogError:
             with self._outline(request) as outline:
                 outline.advance()
                 return self._page("heading", outline)
-        live = self._store.backend.is_live(entry)
+        state, live = loaded.state.copy(), self._store.backend.is_live(entry)
         for event in () if live else closers(state):
             state.apply(event)
-        return page("heading", id=entry.id, heading=Heading.of(entry, state, live))
+        return page("heading", id=entry.id, heading=Heading.of(entry, state, live, loaded.faults))
 
     def context(self, request: Request) -> Response:
         with self._outline(request) as outline:
@@ -190,9 +190,7 @@ class Pages:
             outline.advance(seq=seq)
             event = next(outline.store.events(outline.entry, seq), None)
             if event is None:
-                raise SessionNotFoundError(
-                    f"seq {seq} is not stored; what closes a crashed turn is written on resuming"
-                )
+                raise SessionNotFoundError(f"this session's log ends before seq {seq}")
             return self._page("event", outline, event=event)
 
     def attachment(self, request: Request) -> Response:

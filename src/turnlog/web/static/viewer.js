@@ -23,6 +23,7 @@ function switchTheme() {
 }
 
 function onKey(event) {
+  if (event.key === "Escape") byId("q").blur();
   if (event.target.matches("input[type=search]") || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "/") {
     event.preventDefault();
