@@ -61,6 +61,9 @@ def write_sessions(home, format, compression, pack, images):
                 call = step.tool_call("c3", "look")
                 with step.run(call):
                     raise OSError("no network")
+            with session.turn("At length") as turn, turn.step("p", "m") as step:
+                cut_short = {"delta": {"content": "Once upon"}, "finish_reason": "length"}
+                step.record([{"choices": [cut_short]}])
             with session.turn("A turn with no step"):
                 pass
             session.rename("Weather")
