@@ -12,6 +12,7 @@ from turnlog.doctor.rebuilding import OPEN_COMPACTION
 from turnlog.doctor.shaping import is_sendable
 from turnlog.doctor.source import Source
 from turnlog.errors import TurnlogError
+from turnlog.formats.dialects import DIALECTS
 from turnlog.formats.headers import check_version
 from turnlog.formats.replay import Replay
 from turnlog.formats.salvage import Damage
@@ -91,7 +92,7 @@ class Examination:
         if faults and not self.notes.findings:
             for fault in faults:
                 notes.place = fault.place
-                old = header.version < 4
+                old = DIALECTS[header.version].superseded
                 notes.add(
                     "old-log" if old else "malformed",
                     fault.cause,

@@ -14,7 +14,7 @@ from turnlog.doctor.rebuilding import Rebuilder
 from turnlog.doctor.shaping import Shaper
 from turnlog.doctor.source import Source
 from turnlog.errors import CorruptLogError
-from turnlog.formats import legacy
+from turnlog.formats.dialects import DIALECTS
 from turnlog.formats.headers import NEWEST
 from turnlog.formats.salvage import Damage
 from turnlog.log import rules
@@ -43,13 +43,14 @@ class Rewrite:
     ) -> None:
         self._source = source
         self._old = old
+        self._dialect = DIALECTS[old.version]
         self._branch = branch
         self._clean = clean
         forked = id is not None and branch.parted_at > 0
         self._inherited = max(branch.parted_at, old.seed_length or 0) if forked else old.seed_length
         self.said: set[str] = set()
         """The ids of the messages that were really said. They are the same in every generation."""
-        rebuilder = Rebuilder(notes, old.version, self._inherited)
+        rebuilder = Rebuilder(notes, self._dialect, self._inherited)
         for event in self._events(rebuilder, notes):
             spoken = event.type in ROLES and event.type != "system/message"
             if spoken and not (message_id := message_of(event)["id"]).startswith(_MADE_UP):
@@ -64,9 +65,7 @@ class Rewrite:
             parent=old.id if forked else old.parent,
             seeded=self.state.lifecycle.inherited is not None,
             seed_length=None,
-            agent_preset="ptc"
-            if old.version < 3 and old.agent_preset == "code"
-            else old.agent_preset,
+            agent_preset=self._dialect.lift_preset(old.agent_preset),
             extra={},
         )
 
@@ -77,13 +76,11 @@ class Rewrite:
 
     def lines(self) -> Iterator[Line]:
         notes = Notes()
-        events = self._events(Rebuilder(notes, self._old.version, self._inherited), notes)
+        events = self._events(Rebuilder(notes, self._dialect, self._inherited), notes)
         return lines_of(chain(events, self._appended))
 
     def _events(self, rebuilder: Rebuilder, notes: Notes) -> Iterator[Event]:
-        rows = rows_of(self._source, self._branch)
-        if self._old.version == 0:
-            rows = legacy.normalise(rows, self._old.id)
+        rows = self._dialect.normalise(rows_of(self._source, self._branch), self._old)
         try:
             yield from rebuilder.run(self._shaped(fold_chunks(rows), notes))
             rules.check_end(rebuilder.out.state)
@@ -93,11 +90,11 @@ class Rewrite:
             ) from None
 
     def _shaped(self, events: Iterable[Event | Damage], notes: Notes) -> Iterator[Event | Damage]:
-        shaper = Shaper(self._old.version, notes, self._clean)
+        shaper = Shaper(self._dialect, notes, self._clean)
         for event in events:
             if isinstance(event, Event):
                 notes.place = f"seq {event.seq}"
-                if self._old.version >= 2 or event.type not in (DELTAS, "assistant/attempt"):
+                if self._dialect.stream_in_reply or event.type not in (DELTAS, "assistant/attempt"):
                     event = shaper.shape(event)
             yield event
 

@@ -14,7 +14,7 @@ from turnlog.doctor.inbox import SPLICED, Inbox
 from turnlog.doctor.output import Output
 from turnlog.doctor.references import Seqs
 from turnlog.doctor.turns import COMPLETED, INTERRUPTED, Turns
-from turnlog.formats.dialect import WITHDRAWN
+from turnlog.formats.dialect import WITHDRAWN, Dialect
 from turnlog.formats.dialects import NEWEST_DIALECT
 from turnlog.formats.salvage import Damage
 from turnlog.log.events import APPEND, END_SEED, Draft, Event, replacing
@@ -30,10 +30,10 @@ SET_ASIDE = "plugin:turnlog/set-aside"
 class Rebuilder:
     """`inherited` is the old seq before which a fork's marker goes, if the log has none."""
 
-    def __init__(self, notes: Notes, version: int, inherited: int | None) -> None:
+    def __init__(self, notes: Notes, dialect: Dialect, inherited: int | None) -> None:
         self.out = Output(notes)
         self._notes = notes
-        self._version = version
+        self._dialect = dialect
         self._inherited = inherited
         self._seqs = Seqs()
         self._calls = Calls(self.out, notes)
@@ -157,7 +157,8 @@ class Rebuilder:
 
     def _message(self, event: Event) -> int:
         out, user = self.out, event.type == "user/message"
-        if not out.state.surface.nodes and event.type != "system/message" and self._version >= 3:
+        headless = not out.state.surface.nodes and event.type != "system/message"
+        if headless and self._dialect.prompt_on_surface:
             self._notes.add(
                 "no-system-head",
                 "the log does not begin with a system message",
@@ -249,7 +250,8 @@ class Rebuilder:
     def _request(self, event: Event) -> int:
         out, header = self.out, as_object(event.data.get("header"))
         prompt = as_text(header.get("system"))
-        if (self._version < 3 or "system" in header) and prompt != out.state.system_prompt():
+        holds_prompt = "system" in header or not self._dialect.prompt_on_surface
+        if holds_prompt and prompt != out.state.system_prompt():
             out.need_step()
             for draft in NEWEST_DIALECT.system(out.state, prompt):
                 out.add(draft)

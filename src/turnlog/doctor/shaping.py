@@ -10,7 +10,7 @@ from msgspec import structs
 from turnlog.context.exchange import sendable, valid_arguments
 from turnlog.doctor.findings import Notes
 from turnlog.formats import catalogue, codec, shapes
-from turnlog.formats.dialects import DIALECTS
+from turnlog.formats.dialect import Dialect
 from turnlog.log.events import APPEND, OWN_PREFIX, ROLES, Event
 from turnlog.log.messages import blocks, text_block
 from turnlog.log.values import Json, as_list, as_object, as_text, is_name, without
@@ -24,14 +24,14 @@ _CARRIED = {"agent/inbox/spliced": "inserted", "session/title-llm-request": "mes
 class Shaper:
     """`clean` also mends what DSH accepts and strict providers refuse."""
 
-    def __init__(self, version: int, notes: Notes, clean: bool) -> None:
-        self._version = version
+    def __init__(self, dialect: Dialect, notes: Notes, clean: bool) -> None:
+        self._dialect = dialect
         self._notes = notes
         self._clean = clean
         self._unnamed: Counter[tuple[str, str]] = Counter()
 
     def shape(self, event: Event) -> Event:
-        if event.type not in DIALECTS[self._version].types:
+        if event.type not in self._dialect.types:
             return self._unknown(event)
         kind, data = catalogue.RENAMED_IN_V3.get(event.type, event.type), as_object(event.data)
         if data is not event.data:
@@ -58,7 +58,7 @@ class Shaper:
         return Event(kind, event.seq, event.time, self._retired(kind, data))
 
     def _unknown(self, event: Event) -> Event:
-        if not event.ignorable or self._version == 0:
+        if not (event.ignorable and self._dialect.allows_ignorable):
             unseen = ", which also takes it out of the model's view" if event.surface_op else ""
             self._notes.add(
                 "unknown-event",
@@ -66,12 +66,12 @@ class Shaper:
                 f"keep it, marked ignorable{unseen}",
             )
         kind = event.type
-        if self._version < 4 and not kind.startswith(OWN_PREFIX):
+        if self._dialect.superseded and not kind.startswith(OWN_PREFIX):
             kind = OWN_PREFIX + kind
         return Event(kind, event.seq, event.time, event.data, ignorable=True)
 
     def _retired(self, kind: str, data: Json) -> Json:
-        if self._version == 4:
+        if not self._dialect.superseded:
             return data
         if kind == "subagent/descriptor" and data.get("version") == 2:
             self._notes.add("old-log", "a subagent's descriptor has version 2", "make it version 3")
@@ -81,12 +81,8 @@ class Shaper:
                 "old-log", "a permission preset has a retired member", "drop it", removed=extra
             )
             return without(data, *extra)
-        if (
-            kind == "agent-preset/selected"
-            and self._version < 3
-            and data.get("agentPreset") == "code"
-        ):
-            return data | {"agentPreset": "ptc"}
+        if kind == "agent-preset/selected" and "agentPreset" in data:
+            return data | {"agentPreset": self._dialect.lift_preset(data["agentPreset"])}
         return data
 
     def _surface(self, event: Event, data: Json) -> Event:
@@ -106,7 +102,7 @@ class Shaper:
             )
             data["message"] = message | {"isError": True}
         if role == "assistant" and type(data.get("stream")) is not list:
-            if self._version >= 2:
+            if self._dialect.stream_in_reply:
                 self._notes.add("malformed", "a reply has no stream", "give it an empty one")
             data["stream"] = []
         return structs.replace(
@@ -146,7 +142,7 @@ class Shaper:
         if role == "tool":
             message = self._flat_result(message)
         if as_object(message.get("source")).get("kind") == "plugin":
-            if self._version == 4:
+            if not self._dialect.superseded:
                 self._notes.add(
                     "malformed",
                     "a message has the retired source 'plugin'",
@@ -181,7 +177,7 @@ class Shaper:
             if b.get("type") == "tool-result"
         ]
         if len(inner) == 1 == len(message["content"]):
-            if self._version == 4:
+            if not self._dialect.superseded:
                 self._notes.add(
                     "malformed", "a result has the shape of an older format", "flatten it"
                 )
@@ -219,7 +215,7 @@ class Shaper:
                 "malformed", "a message has a block that is malformed", "keep it as text"
             )
             return _as_text_block(block)
-        if self._version < 4 and kind not in _BLOCKS and not kind.startswith(OWN_PREFIX):
+        if self._dialect.superseded and kind not in _BLOCKS and not kind.startswith(OWN_PREFIX):
             return as_object(block) | {"type": OWN_PREFIX + kind}
         return as_object(block)
 

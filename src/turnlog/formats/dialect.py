@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from typing import TypeVar
 
 from msgspec import Struct, structs
 
@@ -18,6 +19,8 @@ from turnlog.log.faults import Breach, require
 from turnlog.log.header import Header
 from turnlog.log.state import State
 from turnlog.log.values import Json, as_object
+
+T = TypeVar("T")
 
 _RESPELLED = frozenset({*ROLES, *catalogue.RENAMED_IN_V3})
 
@@ -44,17 +47,27 @@ class Dialect:
     checked_on_load = False
     """Whether DSH holds this generation to the rules whenever it opens one."""
 
+    superseded = True
+    """Whether it is older than v4, so that a retired shape in it is no fault."""
+
+    allows_ignorable = True
+    """Whether DSH lets an event of an unknown type pass if it is marked ignorable."""
+
     def __init__(self, version: int, types: frozenset[str]) -> None:
         self.version = version
         self.types = types
+        self.stream_in_reply = "assistant/chunk" not in types
+        """Whether a reply carries its deltas, or they are events before it."""
+        self.prompt_on_surface = "system/message" in types
+        """Whether the system prompt is a message, or a member of the request header."""
 
-    def normalise(self, rows: Iterable[Row], header: Header) -> Iterable[Row]:
+    def normalise(self, rows: Iterable[T], header: Header) -> Iterable[T | Event]:
         """The stored rows, still in this generation's shape, with no legacy form left."""
         return rows
 
     def lift(self, row: Row) -> Row:
         if isinstance(row, Run):
-            require("assistant/chunk" in self.types, "this generation has no packed rows")
+            require(not self.stream_in_reply, "this generation has no packed rows")
             return row
         if row.type not in self.types:
             if not row.ignorable:
@@ -79,6 +92,9 @@ class Dialect:
             require("startSeq" not in op, "a replacement in this generation has start and end")
             op = shapes.rename_keys(op, {"start": "startSeq", "end": "endSeq"})
         return Event(kind, event.seq, event.time, data, op, event.source_seqs, event.ignorable)
+
+    def lift_preset(self, name: T) -> T | str:
+        return "ptc" if name == "code" and self.version < 3 else name
 
     def spell(self, event: Event) -> Event:
         """The reverse of `lift`. An event already in this generation's shape is unchanged."""

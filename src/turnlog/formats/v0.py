@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from turnlog.errors import UsageError
 from turnlog.formats import catalogue, legacy
-from turnlog.formats.dialect import WITHDRAWN, Ending, WritableDialect
+from turnlog.formats.dialect import WITHDRAWN, Ending, T, WritableDialect
 from turnlog.log.closers import closers
 from turnlog.log.events import APPEND, END_SEED, Draft, Event, Row, Run, replacing
 from turnlog.log.faults import Breach
@@ -20,12 +20,13 @@ _USE_V4 = "Use a v4 session, which is the default; `turnlog upgrade` makes one o
 
 
 class V0(WritableDialect):
+    allows_ignorable = False
     result_wrapper_tokens = 4
 
     def __init__(self) -> None:
         super().__init__(0, catalogue.V0_TYPES)
 
-    def normalise(self, rows: Iterable[Row], header: Header) -> Iterable[Row]:
+    def normalise(self, rows: Iterable[T], header: Header) -> Iterable[T | Event]:
         return legacy.normalise(rows, header.id)
 
     def admit(self, event: Event) -> Event:

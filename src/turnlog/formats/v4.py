@@ -22,6 +22,7 @@ _OWN_TYPE = re.compile(r"plugin:[a-z0-9][a-z0-9._-]*(/[a-z0-9][a-z0-9._-]*)*")
 
 class V4(WritableDialect):
     checked_on_load = True
+    superseded = False
 
     def __init__(self) -> None:
         super().__init__(4, catalogue.V4_TYPES)
