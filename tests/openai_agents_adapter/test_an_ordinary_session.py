@@ -98,6 +98,20 @@ async def test_the_real_dsh_resumes_it_and_we_resume_that(store, home):
     assert_sound(store)
 
 
+@pytest.mark.slow
+@on_a_loop
+async def test_the_real_dsh_resumes_a_call_whose_result_was_popped(store, home):
+    with durable(store, "s") as memory:
+        await run(agent([call("slow"), call("pay")], [say("Paid")]), "Pay", **memory)
+        for _ in range(2):
+            await memory.session.pop_item()
+    ours = as_oracle(store.inspect("s").messages("dsh"))
+    assert "taken back" in ours[-1]["text"]
+    with running(home) as dsh:
+        history, appended = dsh.carry_on("s")
+    assert (history, as_closers(appended)) == (ours, [])
+
+
 @on_a_loop
 async def test_a_session_that_was_recorded_without_the_sdk_is_carried_on(store):
     with store.session("s") as session:

@@ -125,6 +125,26 @@ async def test_unknown_calls_stay_until_a_run_completes(store):
         assert len(memory.unknown_calls) == left
 
 
+@on_a_loop
+async def test_adding_items_forgets_no_unknown_call(store):
+    with durable(store, "s") as memory, suppress(AgentsException):
+        await run(agent([call("fatal")]), "Pay", **memory)
+    with durable(store, "s") as memory:
+        said = [{"role": "assistant", "content": "Sorry"}, {"role": "user", "content": "Well?"}]
+        await memory.session.add_items(said)
+    assert [call.id for call in memory.unknown_calls] == ["fatal"]
+
+
+@on_a_loop
+async def test_popping_a_result_puts_no_call_in_doubt(store):
+    with durable(store, "s") as memory:
+        await run(agent([call("pay", id) for id in "abc"], [say("Paid")]), "Pay", **memory)
+        while await memory.session.pop_item():
+            assert memory.unknown_calls == []
+    assert memory.unknown_calls == []
+    assert_sound(store)
+
+
 def shell(act, approval):
     action = {"commands": ["make pay"]}
     asked = ResponseFunctionShellToolCall(

@@ -17,6 +17,7 @@ from turnlog.session.request import Request
 from turnlog.session.session import Session
 
 _PAUSED = {"name": "ApprovalRequired", "code": "AWAITING_APPROVAL"}
+_TAKEN_BACK = {"name": "ResultWithdrawn", "code": "RESULT_WITHDRAWN"}
 
 
 class Scribe:
@@ -35,10 +36,11 @@ class Scribe:
         self.session = session
         self.quiet: dict[str, Json] = {}
         """For some open calls, the mark to put on the result if we have to make one up."""
+        self.resumed: dict[str, str] = {}
+        """For the calls that this step advertised anew, from the first id to the new one."""
         self._journal = session.journal
         self._provider = provider
         self._replied = False
-        self._resumed: dict[str, str] = {}
 
     @property
     def life(self) -> Lifecycle:
@@ -49,7 +51,7 @@ class Scribe:
         return self._journal.state.surface.nodes
 
     def pending(self, call_id: str) -> Pending | None:
-        return self.life.pending.get(self._resumed.get(call_id, call_id))
+        return self.life.pending.get(self.resumed.get(call_id, call_id))
 
     def ask(self, model: str, system: str | None = None, tools: list[Json] | None = None) -> None:
         """Be in a step that has no reply yet, on this route."""
@@ -59,9 +61,10 @@ class Scribe:
         for draft in dialect.system(state, system) + request.changes(state.route, dialect):
             self._journal.append(draft)
 
-    def say(self, content: list[Json], kind: str, mark: Json) -> int:
+    def say(self, content: list[Json], kind: str, mark: Json, ending: str = "completed") -> int:
+        """A prompt ends the turn before it, for the reason `ending` if no call is open."""
         if kind == "user" and (self._replied or self.life.step > 1):
-            self.end_turn("completed" if not self.life.pending else "interrupted")
+            self.end_turn("interrupted" if self.life.pending else ending)
         self._need_fresh_step()
         return self._append(
             "user/message", new_message("user", content, {"kind": kind} | mark), APPEND
@@ -116,6 +119,12 @@ class Scribe:
             text = text_block(f"This call {state}. It awaits approval.")
             self._result(pending, [text], True, mark, {"error": _PAUSED})
 
+    def leave_open(self, call_id: str, mark: Json) -> None:
+        """For a call whose result was taken back. It is not in doubt, and may be answered again."""
+        if pending := self.start(call_id, {}):
+            text = text_block("This call has no result, as part of its step was taken back.")
+            self._result(pending, [text], True, mark, {"error": _TAKEN_BACK})
+
     def end_step(self) -> None:
         for call_id in list(self.life.pending):
             if call_id in self.quiet:  # We were not there to see, so it may well have run.
@@ -125,7 +134,7 @@ class Scribe:
             self._journal.append(draft)
         if self.life.in_step:
             self._append("step/end", self.life.here())
-        self._replied, self._resumed, self.quiet = False, {}, {}
+        self._replied, self.resumed, self.quiet = False, {}, {}
 
     def end_turn(self, reason: str | Json) -> None:
         if self.life.in_turn:
@@ -158,9 +167,9 @@ class Scribe:
             for c in calls
         ]
         self.reply(content, mark | {"resumes": list(ids) if len(calls) > 1 else calls[0].id})
-        self._resumed |= ids
+        self.resumed |= ids
 
-    def latest(self, call_id: str) -> tuple[Call, Node | None] | None:
+    def _latest(self, call_id: str) -> tuple[Call, Node | None] | None:
         """The last call on the surface with this id, and its last result, through any resuming."""
         results: dict[str, Node] = {}
         for node in reversed(self.nodes):
@@ -174,7 +183,7 @@ class Scribe:
         return None
 
     def _ask_again(self, call_id: str, mark: Json) -> Pending | None:
-        found = self.latest(call_id)
+        found = self._latest(call_id)
         if found is None or (found[1] and not made_up(found[1])):
             return None
         self.ask_again([found[0]], mark)
@@ -209,6 +218,7 @@ class Scribe:
 
 
 def made_up(node: Node) -> str | None:
-    """The code of a result that no tool gave: the call was paused, not started or cut off."""
+    """The code of a result that no tool gave: it was paused, not started, cut off or popped."""
     code = as_text(as_object((node.rest or {}).get("error")).get("code"))
-    return code if code in (_PAUSED["code"], NOT_STARTED, OUTCOME_UNKNOWN) else None
+    ours = (_PAUSED["code"], _TAKEN_BACK["code"], NOT_STARTED, OUTCOME_UNKNOWN)
+    return code if code in ours else None

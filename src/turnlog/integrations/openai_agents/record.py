@@ -23,10 +23,10 @@ from turnlog.integrations.openai_agents.items import (
     mark_of,
     open_calls,
 )
+from turnlog.integrations.openai_agents.resuming import may_start
 from turnlog.integrations.scribe import Scribe, made_up
-from turnlog.log.lifecycle import OUTCOME_UNKNOWN, Call
+from turnlog.log.lifecycle import Call, call_of
 from turnlog.log.messages import text_block
-from turnlog.log.surface import Node
 from turnlog.log.values import Json
 from turnlog.session.content import failure_of
 from turnlog.session.session import Session
@@ -77,11 +77,13 @@ class Record:
     def before_tool(self, call: Call | None) -> None:
         """Some local tools do not say which call they serve, so any of them may be starting."""
         scribe, self._running = self._scribe, True
-        asked = self._last_calls()
-        named = ("function_call", "custom_tool_call")
-        ids = [call.id] if call else [id_of(i) for i in asked if i["type"] not in named]
-        if not any(map(scribe.pending, ids)):
-            self._resume(call, ids, [id_of(item) for item in asked])
+        calls = [call] if call else self._nameless_calls()
+        ids = [each.id for each in calls]
+        pending = list(filter(None, map(scribe.pending, ids)))
+        if calls and not pending:
+            self._resume(calls)
+        elif call and call.id in scribe.resumed and pending[0].started is not None:
+            raise _repeated(call.id)  # Two runs of one `RunState` object look like one to `claim`.
         for id in filter(scribe.pending, ids):
             scribe.start(id, NO_ITEMS)
 
@@ -117,7 +119,8 @@ class Record:
             self._write(given)
         # In a run, the SDK adds a call without its result only when it stops to await approval.
         asked = self._last_calls() if hooked and scribe.life.pending else []
-        if waiting := list(filter(scribe.pending, map(id_of, asked))):
+        ids = dict.fromkeys([*map(id_of, asked), *(scribe.resumed if hooked else ())])
+        if waiting := list(filter(scribe.pending, ids)):
             for id in waiting:
                 scribe.pause(id, NO_ITEMS)
             self._end("blocked")
@@ -133,7 +136,7 @@ class Record:
         start = self._exchange_at(found[-1][0])
         self._scribe.withdraw(start)
         self._write([item for at, item in found[:-1] if at >= start])
-        self._doubt()
+        self._leave_open()
         return found[-1][1]
 
     def clear(self) -> None:
@@ -163,6 +166,7 @@ class Record:
             written = [comparable(item) for _, item in items_of(scribe.nodes[start:])]
             if written == list(map(comparable, wanted)):
                 return
+        self._leave_open()
         self._pass_over()
         scribe.withdraw(start)
         self._write(wanted)
@@ -178,20 +182,14 @@ class Record:
         if is_held and any(id_of(call) in ids for call in self._last_calls()):
             self._ahead |= {node.seq for node in tail if node.message["role"] != "user"}
 
-    def _resume(self, call: Call | None, ids: list[str], siblings: list[str]) -> None:
+    def _resume(self, asked: list[Call]) -> None:
         """A saved run goes on. Any call that was paused with this one may start beside it."""
-        latest = {id: self._scribe.latest(id) for id in ids + siblings}
-        calls = {id: found[0] for id, found in latest.items() if found and _may_run(found[1])}
-        if call and not latest[call.id]:  # It was popped or compacted away while it waited.
-            calls[call.id] = call
-        if ids and not any(id in calls for id in ids):
-            raise UsageError(
-                f"the call {ids[0]!r:.80} was started once already, so this saved run would repeat "
-                "it. Start a new run: the model is told what is known of the call."
-            )
-        if calls:
-            self._adopt(ids)
-            self._scribe.ask_again(list(calls.values()), NO_ITEMS)
+        calls = may_start(self._scribe, asked[0])
+        ids = [call.id for call in asked]
+        if not any(call.id in ids for call in calls):
+            raise _repeated(ids[0])
+        self._adopt(ids)
+        self._scribe.ask_again(calls, NO_ITEMS)
 
     # Finding
 
@@ -220,6 +218,15 @@ class Record:
         at = self._last_reply()
         return open_calls([item for _, item in items_of(self._scribe.nodes[at : at + 1])])
 
+    def _nameless_calls(self) -> list[Call]:
+        """Of the last reply that has any calls whose tools do not say which one they serve."""
+        for node in reversed(self._scribe.nodes):
+            items = open_calls([item for _, item in items_of([node])])
+            named = ("function_call", "custom_tool_call")
+            if nameless := [item for item in items if item["type"] not in named]:
+                return [call_of(block) for block in content_of(nameless)]
+        return []
+
     # Writing
 
     def _write(self, items: list[Json], before: dict[str, str] | None = None) -> None:
@@ -235,7 +242,8 @@ class Record:
                 else:
                     content = content_of([item])
                     source = "user" if kind == "user" else "plugin:turnlog/agents"
-                    self._scribe.say(content, source, mark_of([item], content))
+                    ending = "interrupted" if self._scribe.life.unknown else "completed"
+                    self._scribe.say(content, source, mark_of([item], content), ending)
 
     def _reply(self, items: list[Json], mark: Json) -> int:
         content, usage, self._usage = content_of(items), self._usage, {}
@@ -252,6 +260,12 @@ class Record:
             text = text_block("The run went on, and kept no result for this call.")
             self._scribe.answer(id, [text], False, NO_ITEMS, NO_ITEMS)
 
+    def _leave_open(self) -> None:
+        """Close the calls that no hook saw start, so that they read as neither run nor in doubt."""
+        for id, pending in list(self._scribe.life.pending.items()):
+            if pending.started is None:
+                self._scribe.leave_open(id, NO_ITEMS)
+
     def _spend(self) -> None:
         """A reply that the SDK kept back was still paid for."""
         if self._usage:
@@ -267,8 +281,8 @@ class Record:
         self._ahead, self._running, self._answered = set(), False, False
 
 
-def _may_run(result: Node | None) -> bool:
-    """A result that the SDK is not shown belongs to a call that no hook saw start."""
-    if result is None or not (code := made_up(result)):
-        return result is None
-    return code != OUTCOME_UNKNOWN or ITEMS in result.message["source"]
+def _repeated(id: str) -> UsageError:
+    return UsageError(
+        f"the call {id!r:.80} was started once already, so this saved run would repeat it. "
+        "Start a new run: the model is told what is known of the call."
+    )

@@ -31,7 +31,7 @@ class TurnlogSession:
         self._compactor = compactor
         self._run: Run | None = None
         self._shrunk: tuple[list[Any], list[Any]] = [], []
-        """How this run's input begins, and what compaction has made of that."""
+        """How a run's input begins, and what compaction made of that. It outlasts an approval."""
 
     async def get_items(
         self, limit: int | None = None, *, wrapper: Context = None
@@ -82,16 +82,18 @@ class TurnlogSession:
                 )
             if context:
                 self.record.finish()
-                self._run, self._shrunk = Run(context), ([], [])
+                self._run = Run(context)
 
     async def fit(self, sending: list[Any]) -> None:
         """Compact inside a run. The SDK keeps its own history there, so the request is edited.
 
         A request that a filter or a limit has changed is left alone, lest we undo that.
         """
-        was, now = self._shrunk
-        if not self._compactor or sending[: len(was)] != was:
+        if not self._compactor:
             return
+        was, now = self._shrunk
+        if sending[: len(was)] != was:  # Another run, or a filter at work.
+            was, now = [], []
         request, stored = now + sending[len(was) :], self.record.items()
         if list(map(comparable, request[: len(stored)])) == list(map(comparable, stored)):
             unsaved = request[len(stored) :]
