@@ -1,5 +1,6 @@
 import itertools
 import os
+import signal
 
 import pytest
 import support.postgres
@@ -9,6 +10,9 @@ import turnlog
 # Settled now, because each test is given a cache folder of its own and DSH is slow to install.
 _CACHES = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
 os.environ.setdefault("DSH_ORACLE_CACHE", os.path.join(_CACHES, "dsh-oracle"))
+
+# A shell starts a background job with Ctrl-C ignored, and our children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

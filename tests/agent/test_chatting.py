@@ -105,9 +105,7 @@ def test_ctrl_c_ends_only_the_turn_and_a_kill_loses_no_prompt(home):
     with Provider(model) as provider:
         command, env = command_line(home, "chat", "s", "--model", "m"), environment() | provider.env
         pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
-        # A shell's background job ignores Ctrl-C, and its children would inherit that.
-        hear = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-        with subprocess.Popen(command, env=env, bufsize=0, **pipes, **hear) as process:
+        with subprocess.Popen(command, env=env, bufsize=0, **pipes) as process:
             try:
                 process.stdin.write(b"Hang 1\nHang 2\n")
                 assert asked.acquire(timeout=60)

@@ -1,4 +1,3 @@
-import signal
 import sys
 
 import pytest
@@ -50,10 +49,6 @@ def test_a_command_that_never_ends_is_killed(chat, monkeypatch):
 
 def test_ctrl_c_in_a_command_leaves_its_outcome_unknown_and_says_so_next_time(chat, home):
     replies = [Reply(calls=[("c1", "shell", {"command": "sleep 0.1; kill -INT $PPID; sleep 600"})])]
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        chat("--shell", "-p", "Do it", replies=replies, typed="y\n", status=1)
-    finally:
-        signal.signal(signal.SIGINT, before)
+    chat("--shell", "-p", "Do it", replies=replies, typed="y\n", status=1)
     assert [call.id for call in inspect(home).unknown_calls] == ["c1"]
     assert "outcome unknown" in chat(typed="").stderr

@@ -85,9 +85,6 @@ def following(home, *words):
     with subprocess.Popen(
         command_line(home, "show", "--follow", *words),
         stdout=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(
-            signal.SIGINT, signal.SIG_DFL
-        ),  # Background jobs ignore it.
     ) as child:
         try:
             yield until
