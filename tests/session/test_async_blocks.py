@@ -36,6 +36,18 @@ def test_the_loop_goes_on_while_each_barrier_waits_for_the_disk(patient, writes)
     assert_sound(patient)
 
 
+def test_reading_from_a_task_gives_what_reading_from_a_thread_does(store):
+    async def main():
+        await one_tool(store)
+        whole, early = await store.ainspect("s"), await store.ainspect("s", at=0)
+        assert [m["role"] for m in await whole.amessages()] == ["user", "assistant", "tool"]
+        assert await whole.amessages("anthropic") == store.inspect("s").messages("anthropic")
+        assert await whole.arequest("anthropic") == store.inspect("s").request("anthropic")
+        assert await early.amessages() == []
+
+    asyncio.run(main())
+
+
 def test_cancelling_at_the_barrier_skips_the_tool_and_says_that_it_never_ran(patient, writes):
     async def tool():
         pytest.fail("the tool ran")

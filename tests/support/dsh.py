@@ -10,6 +10,7 @@ import pytest
 from support.shared import SHARED
 
 TODAY = "0.2.1rc2"
+V3_RELEASE = "0.1.5rc1"
 V0_RELEASES = ("0.1.0rc6", "0.1.2rc1")
 
 

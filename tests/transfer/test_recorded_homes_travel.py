@@ -4,7 +4,7 @@ import json
 
 import pytest
 from cargo import cargo, copy_all
-from support.dsh import TODAY, V0_RELEASES, running
+from support.dsh import TODAY, V0_RELEASES, V3_RELEASE, running
 from support.logs import said
 from support.shared import SHARED, cases, copy_home, needs_shared
 from support.talk import stored
@@ -47,22 +47,26 @@ def test_a_home_is_the_same_after_all_three_stores_or_a_zip(expected, home, new_
 
 @pytest.mark.slow
 @needs_shared
-@pytest.mark.parametrize("release", [TODAY, *V0_RELEASES])
-def test_dsh_resumes_its_homes_after_all_three_stores(files, home, new_location, tmp_path, release):
+@pytest.mark.parametrize("release", [TODAY, V3_RELEASE, *V0_RELEASES])
+def test_dsh_resumes_its_homes_after_all_three_stores(new_location, tmp_path, release):
     """Each release takes its own, since the packaged builds cannot write a migrated log."""
-    before = {}
-    for recorded in sorted((RECORDED / release).iterdir()):
-        with opened(recorded, tmp_path / recorded.name) as source:
-            if not any(files.stat(entry.id) for entry in source.list()):
-                round_trip(source, new_location, files)
-                tops = [entry for entry in source.list() if not entry.header.parent]
-                before |= {entry.id: source.inspect(entry).messages("dsh") for entry in tops}
-    assert len(before) >= 10
-    with running(home, release) as dsh:
-        for id, messages in before.items():
-            sent, _ = dsh.carry_on(id)
-            roles = [message["role"] for message in messages if message["role"] != "system"]
-            assert [message["role"] for message in sent] == roles
+    left = sorted((RECORDED / release).iterdir())
+    assert len(left) >= 10
+    while left:  # Homes share one DSH, but those that use the same id cannot.
+        home, before = tmp_path / f"home-{len(left)}", {}
+        with turnlog.open(home) as files:
+            for recorded in list(left):
+                with opened(recorded, tmp_path / f"{home.name}-{recorded.name}") as source:
+                    if not any(files.stat(entry.id) for entry in source.list()):
+                        left.remove(recorded)
+                        round_trip(source, new_location, files)
+                        tops = [entry for entry in source.list() if not entry.header.parent]
+                        before |= {top.id: source.inspect(top).messages("dsh") for top in tops}
+        with running(home, release) as dsh:
+            for id, messages in before.items():
+                sent, _ = dsh.carry_on(id)
+                roles = [message["role"] for message in messages if message["role"] != "system"]
+                assert [message["role"] for message in sent] == roles
 
 
 @pytest.mark.slow
