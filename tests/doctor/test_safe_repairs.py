@@ -207,3 +207,29 @@ def test_a_repair_stopped_at_any_step_can_be_finished_and_undone(name, tmp_path,
             doctor.undo(store, "s")
         assert before.items() <= stored_bytes(home).items()
     assert 3 < steps < 99
+
+
+@pytest.mark.parametrize("name", [name for name, (_, _, kind, _) in SHAPES.items() if kind])
+def test_an_undo_stopped_at_any_step_hides_nothing_from_a_repair(name, tmp_path, monkeypatch):
+    def sync_folder(path):
+        nonlocal left
+        if (left := left - 1) == 0:
+            raise Killed
+
+    def mended(store):
+        for entry in store.list():
+            doctor.repair(store, entry)
+        return kinds(store), sorted(histories(store))
+
+    monkeypatch.setattr(disk, "sync_folder", sync_folder)
+    for steps in range(1, 100):
+        damaged(home := tmp_path / str(steps), name)
+        with turnlog.open(home) as store:
+            left = 0
+            whole, left = mended(store), steps
+            try:
+                doctor.undo(store, "s")
+                break
+            except Killed:
+                assert mended(store) == whole, f"stopped at step {steps}"
+    assert 1 < steps < 99

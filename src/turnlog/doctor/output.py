@@ -40,9 +40,7 @@ class Output:
     def add(self, draft: Draft) -> int:
         """Raises `Breach`, having added nothing but perhaps the system head."""
         if draft.type in ROLES and draft.type != "system/message" and not self.state.surface.nodes:
-            self.need_step()
-            for head in NEWEST_DIALECT.system(self.state, None):
-                self.add(head)
+            self.system(None)
         event = draft.at(self.state.next_seq, self.time)
         lifted = NEWEST_DIALECT.lift(event)
         rules.check(self.state, lifted)
@@ -50,6 +48,13 @@ class Output:
         self.state.apply(lifted)
         self.ready.append(event)
         return event.seq
+
+    def system(self, prompt: str | None) -> None:
+        """Its id is not random, so that a repair knows a branch that a stopped one has stored."""
+        self.need_step()
+        for draft in NEWEST_DIALECT.system(self.state, prompt):
+            draft.data["message"]["id"] = f"repaired-system-{self.state.next_seq}"
+            self.add(draft)
 
     def notice(self, text: str, content: list[Json] | None = None) -> None:
         """Tell the model something, as soon as that would not part a call from its result."""

@@ -162,7 +162,8 @@ class Places:
             )
 
         def take_over() -> None:
-            publish(self._files, target, self._read(spare), "doctor", [{"problem": problem}])
+            change = {"problem": problem, "from": self._shelf.relative(path)}
+            publish(self._files, target, self._read(spare), "doctor", [change])
             if SessionFolder(target).path == self._folder.path:  # That change was ours.
                 now = self._revisions()
                 self._seen = now | {path: self._seen[path]}

@@ -15,7 +15,6 @@ from turnlog.doctor.output import Output
 from turnlog.doctor.references import Seqs
 from turnlog.doctor.turns import COMPLETED, INTERRUPTED, Turns
 from turnlog.formats.dialect import WITHDRAWN, Dialect
-from turnlog.formats.dialects import NEWEST_DIALECT
 from turnlog.formats.salvage import Damage
 from turnlog.log.events import APPEND, END_SEED, Draft, Event, replacing
 from turnlog.log.faults import Breach
@@ -252,9 +251,7 @@ class Rebuilder:
         prompt = as_text(header.get("system"))
         holds_prompt = "system" in header or not self._dialect.prompt_on_surface
         if holds_prompt and prompt != out.state.system_prompt():
-            out.need_step()
-            for draft in NEWEST_DIALECT.system(out.state, prompt):
-                out.add(draft)
+            out.system(prompt)
         empty = [key for key in ("tools", "adapterDefaults") if not header.get(key)]
         data = event.data | {"header": without(header, "system", *empty)}
         return self._in_turn(Event(event.type, event.seq, event.time, data))

@@ -17,7 +17,7 @@ from turnlog.errors import (
 )
 from turnlog.formats.headers import NEWEST
 from turnlog.formats.names import decode_segment
-from turnlog.log.values import Json, as_count, as_object
+from turnlog.log.values import Json, as_count, as_list, as_object, as_text
 from turnlog.session.reading import find
 from turnlog.session.store import Store
 from turnlog.storage.backend import Backend, Entry
@@ -87,6 +87,10 @@ def undo(store: Store, id: str | Entry) -> bool:
         try:
             if has_later_work(backend, entry, as_count(record.get("events"))):
                 raise _later_work(name)
+            for change in map(as_object, as_list(record.get("changes"))):
+                # The longer copy returns first, or a crash would leave only the shorter in sight.
+                if shelf and "from" in change:
+                    shelf.put_back(as_text(change["from"]))
             backend.restore(entry)
         except (UsageError, CorruptLogError):
             if undone:  # An earlier repair, since which the session has gone on, stays.

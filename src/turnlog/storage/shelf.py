@@ -54,7 +54,7 @@ class Shelf:
     def move(self, source: str, target: str, sessions: dict[str, int] | None = None) -> None:
         with disk.failing_to("move", source):
             self._record(
-                Move(self._relative(source), self._relative(target), sessions=sessions or {})
+                Move(self.relative(source), self.relative(target), sessions=sessions or {})
             )
             _rename(source, target)
 
@@ -74,7 +74,7 @@ class Shelf:
         with disk.failing_to("write", target), disk.staged(target, pieces()) as staged:
             check()
             aside = self._place_for(log)
-            source, shelved, made = map(self._relative, (log, aside, target))
+            source, shelved, made = map(self.relative, (log, aside, target))
             self._record(Move(source, shelved, made, os.path.getsize(staged)))
             disk.publish(staged, target)
             _rename(log, aside)
@@ -87,7 +87,7 @@ class Shelf:
     def _place_for(self, path: str) -> str:
         return os.path.join(self._path, f"{self._next()}-{os.path.basename(path)[:200]}")
 
-    def _relative(self, path: str) -> str:
+    def relative(self, path: str) -> str:
         return os.path.relpath(path, self._root)
 
     def moves(self) -> list[tuple[str, Move]]:
@@ -104,6 +104,15 @@ class Shelf:
             (self._resolve(move.made), move.made_bytes) for _, move in self.moves() if move.made
         ]
         return any(os.path.exists(path) and os.path.getsize(path) != size for path, size in made)
+
+    def put_back(self, source: str) -> None:
+        """Undo early the last move of this path. Its record stays for `undo` to clear."""
+        move = next((move for _, move in self.moves() if move.source == source), None)
+        if move and os.path.exists(target := self._resolve(move.target)):
+            path = self._resolve(source)
+            if os.path.isdir(os.path.dirname(path)):  # Or else a later move has to be undone first.
+                with disk.failing_to("move", target):
+                    _rename(target, path)
 
     def undo(self) -> bool:
         moves = self.moves()
